@@ -1,0 +1,1 @@
+//! A Terraform module directory to a tarball, and back.

@@ -1,0 +1,76 @@
+//! The command line: arguments and printing.
+
+mod one_way;
+mod output;
+mod size;
+mod stdio;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use hashfirst::{BoxError, Error};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Move a large payload, verified by its SHA-256, over a pipe or a socket.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Sizes read like 1048576, 1MiB or 1m, and durations like 20s.\nExit status: 0 on success, 1 on failure, 2 on wrong usage."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a file to stdout as frames
+    Send(one_way::SendArguments),
+    /// Read frames from stdin into a file, and print its digest
+    Receive(one_way::ReceiveArguments),
+}
+
+type Outcome = Result<(), BoxError>;
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    match run_to_end(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::failure(&*error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_to_end(command: Command) -> Outcome {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let interrupted = interrupted()?;
+        match command {
+            Command::Send(arguments) => one_way::send(arguments, interrupted).await,
+            Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
+        }
+    });
+    // A read of stdin cannot be interrupted, so it is not waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Completes at Ctrl-C or SIGTERM, which are caught from now on.
+fn interrupted() -> std::io::Result<impl Future<Output = ()> + Unpin + Send> {
+    let mut signals = Vec::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let mut signal = signal(kind)?;
+        signals.push(Box::pin(async move { signal.recv().await }));
+    }
+    Ok(futures::FutureExt::map(futures::future::select_all(signals), drop))
+}
+
+/// For work that leaves nothing behind when it is dropped.
+async fn unless<T>(interrupted: impl Future, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    tokio::select! {
+        result = work => result,
+        _ = interrupted => Err(Error::Canceled),
+    }
+}

@@ -1,0 +1,59 @@
+//! The points at which tests make the disk fail. Outside tests they do nothing.
+
+#[cfg(test)]
+pub(crate) use injection::{Fault, check};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Write,
+    SyncFile,
+    Rename,
+    SyncFolder,
+}
+
+#[cfg(not(test))]
+pub(crate) fn check(_: Operation, _: &std::path::Path) -> std::io::Result<()> {
+    Ok(())
+}
+
+#[cfg(test)]
+mod injection {
+    use std::{
+        collections::BTreeMap,
+        io,
+        path::{Path, PathBuf},
+        sync::Mutex,
+    };
+
+    use super::Operation;
+
+    static PLANS: Mutex<BTreeMap<PathBuf, (usize, Vec<Operation>)>> = Mutex::new(BTreeMap::new());
+
+    /// Fails one operation below a folder, as a full disk would.
+    pub(crate) struct Fault(PathBuf);
+
+    impl Fault {
+        /// `step` counts the operations from 0.
+        pub(crate) fn at(folder: &Path, step: usize) -> Self {
+            PLANS.lock().unwrap().insert(folder.to_owned(), (step, Vec::new()));
+            Self(folder.to_owned())
+        }
+
+        /// Ends the fault, and tells which operation it failed, if it was reached.
+        pub(crate) fn end(self) -> Option<Operation> {
+            let (step, seen) = PLANS.lock().unwrap().remove(&self.0).unwrap();
+            seen.get(step).copied()
+        }
+    }
+
+    pub(crate) fn check(operation: Operation, path: &Path) -> io::Result<()> {
+        let mut plans = PLANS.lock().unwrap();
+        for (_, (step, seen)) in plans.iter_mut().filter(|(folder, _)| path.starts_with(folder)) {
+            seen.push(operation);
+            if seen.len() - 1 == *step {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+        }
+        Ok(())
+    }
+}

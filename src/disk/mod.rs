@@ -1,0 +1,92 @@
+//! The one way in which a file is written, synced and published. Every call here blocks.
+
+pub(crate) mod faults;
+mod staged;
+mod stamp;
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use faults::Operation;
+pub(crate) use staged::Staged;
+pub(crate) use stamp::Stamp;
+
+/// A name that a file can be published under.
+#[derive(Debug, Clone)]
+pub(crate) struct Target {
+    path: PathBuf,
+}
+
+impl Target {
+    /// Follows a link, so that publishing replaces the file and not the link to it. Refuses a
+    /// folder or a device, which a rename would destroy.
+    pub(crate) fn resolve(path: &Path) -> io::Result<Self> {
+        let resolved = match fs::metadata(path) {
+            Ok(found) if found.is_file() => fs::canonicalize(path),
+            Ok(_) => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && names_a_file(path) => std::path::absolute(path),
+            Err(error) => Err(error),
+        };
+        Ok(Self { path: resolved.at(path)? })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        folder_of(&self.path)
+    }
+}
+
+fn names_a_file(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the folder's entries durable.
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    faults::check(Operation::SyncFolder, folder)?;
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some file systems cannot sync a folder at all, and order their renames themselves.
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        other => other.at(folder),
+    }
+}
+
+pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    faults::check(Operation::Rename, to)?;
+    fs::rename(from, to).at(to)
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Names the path in an I/O error, and keeps its kind.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> io::Result<T>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> io::Result<T> {
+        self.map_err(|source| io::Error::new(source.kind(), PathError { path: path.to_owned(), source }))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{path:?}")]
+struct PathError {
+    path: PathBuf,
+    source: io::Error,
+}

@@ -1,0 +1,141 @@
+use std::{
+    fs::{self, File, Permissions},
+    io,
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    AtPath, Target,
+    faults::{self, Operation},
+    if_exists, rename, sync_folder,
+};
+
+const WRITE_BEHIND: u64 = 8 << 20;
+
+/// A file that grows under a name of its own. Dropping it removes it, unless it is kept.
+#[derive(Debug)]
+pub(crate) struct Staged {
+    file: Arc<File>,
+    path: PathBuf,
+    len: u64,
+    written_back: u64,
+    keep: bool,
+    /// After a failed write the file may have a gap, so nothing more is done with it.
+    broken: bool,
+}
+
+impl Staged {
+    /// Creates a file beside `target`, no easier to read than the one that it will replace.
+    pub(crate) fn beside(target: &Target) -> io::Result<Self> {
+        Self::create(target.folder(), mode_of(target)?)
+    }
+
+    pub(super) fn create(folder: &Path, mode: Option<u32>) -> io::Result<Self> {
+        let mode = mode.map_or(0o666, |mode| mode | 0o600);
+        let (file, path) = tempfile::Builder::new()
+            .prefix(".hashfirst-")
+            .suffix(".tmp")
+            .rand_bytes(12)
+            .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(mode).open(path))
+            .and_then(|named| Ok(named.keep()?))
+            .at(folder)?;
+        Ok(Self::adopt(file, path, 0))
+    }
+
+    pub(super) fn adopt(file: File, path: PathBuf, len: u64) -> Self {
+        Self { file: Arc::new(file), path, len, written_back: len, keep: false, broken: false }
+    }
+
+    pub(crate) fn file(&self) -> &Arc<File> {
+        &self.file
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether the bytes stay behind, for a later attempt, when this is dropped.
+    pub(crate) fn set_keep(&mut self, keep: bool) {
+        self.keep = keep;
+    }
+
+    pub(crate) fn append(&mut self, data: &[u8]) -> io::Result<()> {
+        self.check_whole()?;
+        self.broken = true;
+        faults::check(Operation::Write, &self.path)?;
+        self.file.write_all_at(data, self.len).at(&self.path)?;
+        self.broken = false;
+        self.len += data.len() as u64;
+        if self.len - self.written_back >= WRITE_BEHIND {
+            self.start_write_back();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.len = self.len.min(len);
+        self.written_back = self.written_back.min(len);
+        self.file.set_len(self.len).inspect_err(|_| self.broken = true).at(&self.path)
+    }
+
+    pub(super) fn move_to(&mut self, path: PathBuf) -> io::Result<()> {
+        rename(&self.path, &path)?;
+        self.path = path;
+        Ok(())
+    }
+
+    /// Syncs the file, renames it and syncs the folder. Only a failure of that last step leaves
+    /// the new file in place, whole.
+    pub(crate) fn publish(mut self, target: &Target) -> io::Result<Arc<File>> {
+        // After a failed sync the page cache may show bytes that the disk does not hold.
+        self.keep = false;
+        self.check_whole()?;
+        if let Some(mode) = mode_of(target)? {
+            // Best effort: some file systems have no modes.
+            let _ = self.file.set_permissions(Permissions::from_mode(mode));
+        }
+        faults::check(Operation::SyncFile, &self.path)?;
+        self.file.sync_all().at(target.path())?;
+        self.move_to(target.path().to_owned())?;
+        self.path = PathBuf::new();
+        sync_folder(target.folder())?;
+        Ok(self.file.clone())
+    }
+
+    fn check_whole(&self) -> io::Result<()> {
+        if self.broken {
+            return Err(io::Error::other("an earlier write failed")).at(&self.path);
+        }
+        Ok(())
+    }
+
+    /// Lets the disk work while the transfer runs, instead of all at the final sync.
+    fn start_write_back(&mut self) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(
+            &self.file,
+            self.written_back,
+            std::num::NonZero::new(self.len - self.written_back),
+            rustix::fs::Advice::DontNeed,
+        );
+        self.written_back = self.len;
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let is_published = self.path.as_os_str().is_empty();
+        if !is_published && (!self.keep || self.len == 0) {
+            let _ = fs::remove_file(&self.path);
+        }
+        // Readers, and children between fork and exec, share the descriptor and so its lock.
+        let _ = self.file.unlock();
+    }
+}
+
+pub(super) fn mode_of(target: &Target) -> io::Result<Option<u32>> {
+    let found = if_exists(fs::metadata(target.path())).at(target.path())?;
+    Ok(found.map(|found| found.permissions().mode() & 0o777))
+}

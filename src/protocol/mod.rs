@@ -1,0 +1,36 @@
+//! The messages and their rules, with no I/O, clock or runtime.
+
+mod assembly;
+mod builder;
+mod checkpoints;
+mod digest;
+mod error;
+mod frame;
+mod hasher;
+mod limits;
+mod payload;
+mod refusal;
+mod split;
+mod text;
+mod two_way;
+pub(crate) mod wire;
+
+pub(crate) use assembly::{Assembly, Checked, Verified};
+pub use builder::DataBuilder;
+pub(crate) use checkpoints::{Checkpoints, Indexer};
+pub use digest::{Digest, ParseDigestError};
+pub use error::ProtocolError;
+pub use frame::{ChunkPiece, DataUpload, Frame, UploadType};
+pub(crate) use hasher::{Hasher, State};
+pub use limits::{Limit, Limits};
+pub use payload::Payload;
+pub(crate) use payload::Segments;
+pub use refusal::{Reason, Refusal};
+pub(crate) use split::{Layout, MESSAGE_OVERHEAD};
+pub use split::{Split, Splitter};
+pub(crate) use text::{plain_text, prefix};
+pub use two_way::TwoWay;
+pub(crate) use two_way::{Accept, Control, Offer, Pull, TransferId};
+
+pub(crate) const KIB: usize = 1 << 10;
+pub(crate) const MIB: usize = 1 << 20;

@@ -1,0 +1,151 @@
+use std::fmt;
+
+use super::{Limit, ProtocolError, plain_text, prefix, wire};
+
+/// Keeps a refusal within the smallest message size that a transfer can have.
+const MAX_DETAIL_ON_WIRE: usize = 160;
+
+/// Why one side of a transfer will not go on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    reason: Reason,
+    limit: Option<u64>,
+    detail: String,
+}
+
+/// The kind of a [`Refusal`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// A reason that this version does not know.
+    Unknown = 0,
+    /// The version is not spoken; the limit is the highest that is.
+    Version = 1,
+    /// A message broke the protocol's rules.
+    Protocol = 2,
+    /// The payload's size passes the limit.
+    TooLarge = 3,
+    /// The message size passes the limit.
+    MessageTooLarge = 4,
+    /// The piece count passes the limit.
+    TooManyPieces = 5,
+    /// The store is full; the limit is its quota.
+    Quota = 6,
+    /// The application does not want this transfer.
+    Denied = 7,
+    /// A message was lost, repeated or damaged on its way. Retryable.
+    Interrupted = 8,
+    /// The bytes do not hash to the digest.
+    DigestMismatch = 9,
+    /// The payload could not be written or read.
+    Storage = 10,
+    /// The peer or its back end cannot serve now. Retryable.
+    Unavailable = 11,
+    /// The store does not hold the digest.
+    NotFound = 12,
+    /// The digest did not show within the wait.
+    NotVisibleYet = 13,
+    /// The sender's source changed, or its stored copy is damaged.
+    SourceChanged = 14,
+    /// The transfer was canceled.
+    Canceled = 15,
+}
+
+const REASONS: [(Reason, &str); 16] = [
+    (Reason::Unknown, "unknown reason"),
+    (Reason::Version, "unsupported version"),
+    (Reason::Protocol, "protocol violation"),
+    (Reason::TooLarge, "payload too large"),
+    (Reason::MessageTooLarge, "messages too large"),
+    (Reason::TooManyPieces, "too many pieces"),
+    (Reason::Quota, "over the quota"),
+    (Reason::Denied, "denied"),
+    (Reason::Interrupted, "interrupted"),
+    (Reason::DigestMismatch, "digest mismatch"),
+    (Reason::Storage, "storage failed"),
+    (Reason::Unavailable, "unavailable"),
+    (Reason::NotFound, "not found"),
+    (Reason::NotVisibleYet, "not visible yet"),
+    (Reason::SourceChanged, "source changed"),
+    (Reason::Canceled, "canceled"),
+];
+
+impl Refusal {
+    pub(crate) fn new(reason: Reason, detail: impl fmt::Display) -> Self {
+        Self { reason, limit: None, detail: plain_text(&detail.to_string()) }
+    }
+
+    pub(crate) fn over(reason: Reason, limit: u64) -> Self {
+        Self { reason, limit: Some(limit), detail: String::new() }
+    }
+
+    /// The kind of refusal.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// The refusing side's limit, where that was the cause.
+    pub fn limit(&self) -> Option<u64> {
+        self.limit
+    }
+
+    /// The refusing side's own words, as one line of plain text. It may be empty.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
+    /// Whether another attempt could succeed.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.reason, Reason::Interrupted | Reason::Unavailable)
+    }
+
+    pub(super) fn from_wire(refusal: &wire::Refusal) -> Self {
+        let known = usize::try_from(refusal.reason).ok().and_then(|number| REASONS.get(number));
+        Self {
+            reason: known.map_or(Reason::Unknown, |&(reason, _)| reason),
+            limit: refusal.limit,
+            detail: plain_text(&refusal.detail),
+        }
+    }
+
+    pub(super) fn to_wire(&self) -> wire::Refusal {
+        wire::Refusal {
+            reason: self.reason as i32,
+            limit: self.limit,
+            detail: prefix(&self.detail, MAX_DETAIL_ON_WIRE).to_owned(),
+        }
+    }
+}
+
+impl From<&ProtocolError> for Refusal {
+    fn from(error: &ProtocolError) -> Self {
+        match *error {
+            ProtocolError::OverLimit { limit, max, .. } => match limit {
+                Limit::MemorySize | Limit::FileSize => Self::over(Reason::TooLarge, max),
+                Limit::MessageSize => Self::over(Reason::MessageTooLarge, max),
+                Limit::Pieces => Self::over(Reason::TooManyPieces, max),
+            },
+            ProtocolError::TooManyPieces { max, .. } => Self::over(Reason::TooManyPieces, max),
+            ProtocolError::UnsupportedVersion { supported, .. } => Self::over(Reason::Version, supported.into()),
+            ProtocolError::UnexpectedDigest { .. } => Self::new(Reason::Denied, "another digest was expected"),
+            ProtocolError::DigestMismatch { actual, .. } => {
+                Self::new(Reason::DigestMismatch, format_args!("the payload hashes to {actual}"))
+            }
+            _ if error.is_retryable() => Self::new(Reason::Interrupted, error),
+            _ => Self::new(Reason::Protocol, error),
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(REASONS[self.reason as usize].1)?;
+        if let Some(limit) = self.limit {
+            write!(f, " (the limit is {limit})")?;
+        }
+        if !self.detail.is_empty() {
+            write!(f, ": {}", self.detail)?;
+        }
+        Ok(())
+    }
+}

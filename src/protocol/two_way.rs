@@ -1,0 +1,186 @@
+//! The messages that two-way transfer adds.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{
+    ChunkPiece, DataUpload, Digest, Frame, ProtocolError, Refusal, State,
+    hasher::BLOCK,
+    wire::{self, Member},
+};
+
+const VERSION: u32 = 1;
+
+/// A message of [two-way transfer](crate::resumable). Carry it as it is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TwoWay(pub(crate) Control);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Control {
+    Offer(Offer),
+    Accept(Accept),
+    Start { offset: u64 },
+    Compressed(ChunkPiece),
+    Grant { consumed: u64, limit: u64 },
+    Receipt { digest: Digest, already_present: bool },
+    Refusal(Refusal),
+    Busy,
+    Pull(Pull),
+}
+
+/// Names one transfer across its attempts.
+pub(crate) type TransferId = u128;
+
+/// Its piece size is a positive multiple of 64, and yields the header's piece count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(crate) header: DataUpload,
+    pub(crate) piece_size: usize,
+    pub(crate) id: TransferId,
+    pub(crate) zstd: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Accept {
+    pub(crate) offset: u64,
+    pub(crate) state: State,
+    pub(crate) window: u64,
+    pub(crate) zstd: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pull {
+    pub(crate) digest: Digest,
+    pub(crate) max_message_size: u64,
+    pub(crate) wait: Duration,
+    pub(crate) zstd: bool,
+}
+
+impl From<Control> for Frame {
+    fn from(control: Control) -> Self {
+        Self::TwoWay(TwoWay(control))
+    }
+}
+
+impl Control {
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Offer(_) => "a two-way offer",
+            Self::Accept(_) => "an acceptance",
+            Self::Start { .. } => "a start",
+            Self::Compressed(_) => "a compressed piece",
+            Self::Grant { .. } => "a grant",
+            Self::Receipt { .. } => "a receipt",
+            Self::Refusal(_) => "a refusal",
+            Self::Busy => "a busy signal",
+            Self::Pull(_) => "a pull",
+        }
+    }
+
+    pub(super) fn from_wire(member: Member, message_len: usize) -> Result<Self, ProtocolError> {
+        Ok(match member {
+            Member::Offer(offer) => Self::Offer(Offer::from_wire(&offer)?),
+            Member::Accept(accept) => Self::Accept(Accept {
+                offset: accept.offset,
+                state: required(State::from_slice(&accept.state), "a state of 32 bytes")?,
+                window: accept.window,
+                zstd: accept.zstd,
+            }),
+            Member::Start(start) => Self::Start { offset: start.offset },
+            Member::CompressedPiece(piece) => Self::Compressed(ChunkPiece::from_wire(piece, message_len)?),
+            Member::Grant(grant) => Self::Grant { consumed: grant.consumed, limit: grant.limit },
+            Member::Receipt(receipt) => {
+                Self::Receipt { digest: digest(&receipt.digest)?, already_present: receipt.already_present }
+            }
+            Member::Refusal(refusal) => Self::Refusal(Refusal::from_wire(&refusal)),
+            Member::Busy(()) => Self::Busy,
+            Member::Pull(pull) => {
+                check_version(pull.version)?;
+                Self::Pull(Pull {
+                    digest: digest(&pull.digest)?,
+                    max_message_size: pull.max_message_size,
+                    wait: Duration::from_millis(pull.wait_millis),
+                    zstd: pull.zstd,
+                })
+            }
+            Member::DataUpload(_) | Member::ChunkPiece(_) | Member::Error(_) => {
+                return Err(ProtocolError::EmptyMessage);
+            }
+        })
+    }
+
+    pub(super) fn to_wire(&self) -> Member {
+        match *self {
+            Self::Offer(offer) => Member::Offer(wire::Offer {
+                version: VERSION,
+                header: Some(offer.header.to_wire()),
+                piece_size: offer.piece_size as u32,
+                transfer_id: Bytes::from_owner(offer.id.to_be_bytes()),
+                zstd: offer.zstd,
+            }),
+            Self::Accept(Accept { offset, state, window, zstd }) => {
+                Member::Accept(wire::Accept { offset, state: Bytes::from_owner(state.to_bytes()), window, zstd })
+            }
+            Self::Start { offset } => Member::Start(wire::Start { offset }),
+            Self::Compressed(ref piece) => Member::CompressedPiece(piece.to_wire()),
+            Self::Grant { consumed, limit } => Member::Grant(wire::Grant { consumed, limit }),
+            Self::Receipt { digest, already_present } => {
+                Member::Receipt(wire::Receipt { digest: digest.to_wire(), already_present })
+            }
+            Self::Refusal(ref refusal) => Member::Refusal(refusal.to_wire()),
+            Self::Busy => Member::Busy(()),
+            Self::Pull(pull) => Member::Pull(wire::Pull {
+                version: VERSION,
+                digest: pull.digest.to_wire(),
+                max_message_size: pull.max_message_size,
+                wait_millis: pull.wait.as_millis().try_into().unwrap_or(u64::MAX),
+                zstd: pull.zstd,
+            }),
+        }
+    }
+}
+
+impl Offer {
+    fn from_wire(offer: &wire::Offer) -> Result<Self, ProtocolError> {
+        check_version(offer.version)?;
+        let header = DataUpload::from_wire(required(offer.header.as_ref(), "a header")?)?;
+        let id: [u8; 16] = required(offer.transfer_id[..].try_into().ok(), "a transfer id of 16 bytes")?;
+        let piece_size = offer.piece_size as usize;
+        if piece_size == 0
+            || !piece_size.is_multiple_of(BLOCK)
+            || header.size().div_ceil(piece_size as u64) != header.pieces().into()
+        {
+            return Err(ProtocolError::malformed(format_args!(
+                "the offer's piece size {piece_size} does not fit its header"
+            )));
+        }
+        Ok(Self { header, piece_size, id: TransferId::from_be_bytes(id), zstd: offer.zstd })
+    }
+
+    /// The length of the piece that begins at `offset`; 0 past the end.
+    pub(crate) fn piece_len(&self, offset: u64) -> u64 {
+        self.header.size().saturating_sub(offset).min(self.piece_size as u64)
+    }
+
+    /// Where a transfer can resume if `held` bytes are there. The last piece is always sent.
+    pub(crate) fn resume_offset(&self, held: u64) -> u64 {
+        let usable = held.min(self.header.size().saturating_sub(1));
+        usable - usable % self.piece_size as u64
+    }
+}
+
+fn check_version(actual: u32) -> Result<(), ProtocolError> {
+    if actual != VERSION {
+        return Err(ProtocolError::UnsupportedVersion { supported: VERSION, actual });
+    }
+    Ok(())
+}
+
+fn digest(bytes: &[u8]) -> Result<Digest, ProtocolError> {
+    required(Digest::from_slice(bytes), "a digest of 32 bytes")
+}
+
+fn required<T>(field: Option<T>, what: &str) -> Result<T, ProtocolError> {
+    field.ok_or_else(|| ProtocolError::malformed(format_args!("it lacks {what}")))
+}

@@ -1,0 +1,1 @@
+//! Coder's provisioner protocol.

@@ -1,0 +1,111 @@
+use std::{io, time::Duration};
+
+use crate::protocol::{Digest, ProtocolError, Reason, Refusal};
+
+/// What a transport's own error must convert into.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a transfer failed. Nothing was published.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A message or the payload broke a rule or a limit.
+    #[error(transparent)]
+    Protocol(#[from] ProtocolError),
+    /// The sink or the stream failed.
+    #[error("the transport failed")]
+    Transport(#[source] BoxError),
+    /// The peer ended a two-way session before the transfer was over.
+    #[error("the peer ended the session before the transfer was over")]
+    Disconnected,
+    /// No payload moved for too long.
+    #[error("stalled: no progress for {timeout:?}")]
+    #[non_exhaustive]
+    Stalled {
+        /// The timeout that ran out.
+        timeout: Duration,
+    },
+    /// The cancel future completed, or the runtime is shutting down.
+    #[error("canceled")]
+    Canceled,
+    /// The peer would not go on.
+    #[error("the peer refused: {0}")]
+    Refused(Refusal),
+    /// This side would not go on: its hook or its store said no.
+    #[error("declined: {0}")]
+    Declined(Refusal),
+    /// The source could not be read or spooled.
+    #[error("cannot read the source")]
+    Source(#[source] io::Error),
+    /// The source is no longer what was hashed.
+    #[error("source changed after it was hashed")]
+    SourceChanged,
+    /// A stored payload no longer has its digest, and has been set aside.
+    #[error("the stored copy of {digest} is damaged")]
+    #[non_exhaustive]
+    SourceDamaged {
+        /// The digest that it was stored under.
+        digest: Digest,
+    },
+    /// The source is longer than the spool may grow.
+    #[error("the source is over the limit of {max} bytes (UploadOptions::max_spool_size)")]
+    #[non_exhaustive]
+    SpoolFull {
+        /// The limit.
+        max: u64,
+    },
+    /// The destination could not be written, synced or published.
+    ///
+    /// If only the sync of its folder failed, the new file is in place and whole, but may not
+    /// survive a power cut.
+    #[error("cannot write the destination")]
+    Destination(#[source] io::Error),
+    /// A store's remote back end failed.
+    #[error("the store's back end failed")]
+    Backend(#[source] BoxError),
+}
+
+impl Error {
+    /// Whether another attempt, on a new connection, could succeed.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Protocol(error) => error.is_retryable(),
+            Self::Refused(refusal) | Self::Declined(refusal) => refusal.is_retryable(),
+            Self::Transport(_) | Self::Disconnected | Self::Stalled { .. } | Self::Backend(_) => true,
+            Self::Canceled
+            | Self::Source(_)
+            | Self::SourceChanged
+            | Self::SourceDamaged { .. }
+            | Self::SpoolFull { .. }
+            | Self::Destination(_) => false,
+        }
+    }
+
+    /// Wraps a transport's error, unless it is one of ours that an adapter passed along.
+    pub(crate) fn transport(error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(other) => other.downcast::<ProtocolError>().map_or_else(Self::Transport, |ours| Self::Protocol(*ours)),
+        }
+    }
+
+    pub(crate) fn denied(reason: &str) -> Self {
+        Self::Declined(Refusal::new(Reason::Denied, reason))
+    }
+
+    /// What the peer is told, if it can still hear. Local paths stay out of it.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        Some(match self {
+            Self::Transport(_) | Self::Disconnected | Self::Refused(_) => return None,
+            Self::Protocol(error) => error.into(),
+            Self::Declined(refusal) => refusal.clone(),
+            Self::Stalled { .. } => Refusal::new(Reason::Interrupted, self),
+            Self::Canceled => Refusal::new(Reason::Canceled, ""),
+            Self::SourceChanged => Refusal::new(Reason::SourceChanged, ""),
+            Self::SourceDamaged { .. } => Refusal::new(Reason::SourceChanged, "the stored copy is damaged"),
+            Self::SpoolFull { max } => Refusal::over(Reason::TooLarge, *max),
+            Self::Source(error) | Self::Destination(error) => Refusal::new(Reason::Storage, error.kind()),
+            Self::Backend(_) => Refusal::new(Reason::Unavailable, self),
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! Work that must stay off the async workers.
+
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll},
+};
+
+use tokio::{runtime::Handle, sync::oneshot};
+
+use super::Error;
+
+/// The result of a job that runs whether or not anyone waits for it.
+pub(crate) struct Task<T>(oneshot::Receiver<Result<T, Error>>);
+
+impl<T> Task<T> {
+    pub(crate) fn ready(result: Result<T, Error>) -> Self {
+        let (done, task) = oneshot::channel();
+        let _ = done.send(result);
+        Self(task)
+    }
+}
+
+impl<T> Future for Task<T> {
+    type Output = Result<T, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or(Err(Error::Canceled)))
+    }
+}
+
+/// Starts `job` on a blocking thread now.
+pub(crate) fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Task<T> {
+    let (done, task) = oneshot::channel();
+    spawn(move || drop(done.send(job())));
+    Task(task)
+}
+
+fn spawn(job: impl FnOnce() + Send + 'static) {
+    match Handle::try_current() {
+        Ok(runtime) => drop(runtime.spawn_blocking(job)),
+        Err(_) => job(),
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs jobs on one state, in order and back to back. It holds a thread only while it has work.
+pub(crate) struct Lane<S>(Arc<Mutex<Queue<S>>>);
+
+struct Queue<S> {
+    /// The state rests here while no worker has it.
+    idle: Option<S>,
+    jobs: VecDeque<Job<S>>,
+    /// The worker was lost, to a panic or to the runtime's shutdown.
+    lost: bool,
+}
+
+type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+
+impl<S: Send + 'static> Lane<S> {
+    pub(crate) fn new(state: S) -> Self {
+        Self(Arc::new(Mutex::new(Queue { idle: Some(state), jobs: VecDeque::new(), lost: false })))
+    }
+
+    pub(crate) fn submit<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut S) -> Result<T, Error> + Send + 'static,
+    ) -> Task<T> {
+        let (done, task) = oneshot::channel();
+        let mut queue = lock(&self.0);
+        if !queue.lost {
+            queue.jobs.push_back(Box::new(move |state| drop(done.send(job(state)))));
+        }
+        let state = queue.idle.take();
+        drop(queue);
+        if state.is_some() {
+            let worker = Worker { queue: self.0.clone(), state };
+            spawn(move || worker.run());
+        }
+        Task(task)
+    }
+
+    /// Like `submit`, but a `cheap` job, which costs less than a hand-off, runs right here if it can.
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        cheap: bool,
+        job: impl FnOnce(&mut S) -> Result<T, Error> + Send + 'static,
+    ) -> Task<T> {
+        if cheap && let Some(state) = &mut lock(&self.0).idle {
+            return Task::ready(job(state));
+        }
+        self.submit(job)
+    }
+}
+
+struct Worker<S> {
+    queue: Arc<Mutex<Queue<S>>>,
+    state: Option<S>,
+}
+
+impl<S> Worker<S> {
+    fn run(mut self) {
+        while let Some(state) = &mut self.state {
+            let mut queue = lock(&self.queue);
+            match queue.jobs.pop_front() {
+                Some(job) => {
+                    drop(queue);
+                    job(state);
+                }
+                None => queue.idle = self.state.take(),
+            }
+        }
+    }
+}
+
+impl<S> Drop for Worker<S> {
+    fn drop(&mut self) {
+        if self.state.is_some() {
+            // Dropping the jobs fails their tasks, so that nobody waits for ever.
+            let mut queue = lock(&self.queue);
+            queue.lost = true;
+            queue.jobs.clear();
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! The sender's first pass, which makes an [`Upload`].
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    pin::pin,
+    sync::Arc,
+};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+use super::{BLOCK_SIZE, Error, FileSource, Lane, Source, Task, Upload, blocking, pipeline::SMALL_PAYLOAD};
+use crate::{
+    disk::AtPath,
+    protocol::{Digest, Hasher, Indexer, Layout, Split, UploadType},
+};
+
+/// How many blocks may wait for the hasher.
+const HASH_BACKLOG: usize = 3;
+
+/// How to make an [`Upload`]. The last method names the source.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), hashfirst::Error> {
+/// let upload = hashfirst::UploadOptions::new().max_message_size(32 << 10).file("modules.tar").await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Cancel safety
+///
+/// Dropping any of these futures stops the hashing and frees the spool.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct UploadOptions {
+    upload_type: UploadType,
+    split: Split,
+    spool_dir: Option<PathBuf>,
+    max_spool_size: u64,
+}
+
+impl Default for UploadOptions {
+    fn default() -> Self {
+        Self {
+            upload_type: UploadType::MODULE_FILES,
+            split: Split::default(),
+            spool_dir: None,
+            max_spool_size: 64 << 30,
+        }
+    }
+}
+
+impl UploadOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What the header calls the payload; [`UploadType::MODULE_FILES`] by default.
+    pub fn upload_type(mut self, upload_type: UploadType) -> Self {
+        self.upload_type = upload_type;
+        self
+    }
+
+    /// How to cut the payload. It replaces an earlier [`max_message_size`](Self::max_message_size).
+    pub fn split(mut self, split: Split) -> Self {
+        self.split = split;
+        self
+    }
+
+    /// Fits the pieces to a transport's cap; see [`Split::max_message_size`].
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.split = self.split.max_message_size(bytes);
+        self
+    }
+
+    /// Where a reader is spooled; the system's temporary folder by default. The spool has no name
+    /// there, so it cannot be left behind.
+    pub fn spool_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spool_dir = Some(folder.into());
+        self
+    }
+
+    /// The most that is spooled; 64 GiB by default. It costs disk space, not memory.
+    pub fn max_spool_size(mut self, bytes: u64) -> Self {
+        self.max_spool_size = bytes;
+        self
+    }
+
+    /// Hashes bytes in memory, without copying them.
+    ///
+    /// # Errors
+    ///
+    /// If the [`Split`] does not allow this payload.
+    pub async fn bytes(self, data: impl Into<Bytes>) -> Result<Upload, Error> {
+        let data: Bytes = data.into();
+        self.split.check_size(data.len() as u64)?;
+        let starts = (0..data.len()).step_by(4 * BLOCK_SIZE);
+        let blocks = starts.map(|start| Ok(data.slice(start..data.len().min(start + 4 * BLOCK_SIZE))));
+        let indexer = index(stream::iter(blocks), self.indexer()?).await?;
+        self.upload(indexer, Arc::<[Bytes]>::from([data]))
+    }
+
+    /// Hashes a file, which is read again when it is sent. A pipe or a device is spooled.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or changes meanwhile, or the [`Split`] does not allow it.
+    pub async fn file(self, path: impl AsRef<Path>) -> Result<Upload, Error> {
+        let indexer = self.indexer()?;
+        let source = match open(path.as_ref()).await? {
+            Opened::Regular(source) => source,
+            Opened::Stream(file) => return self.reader(tokio::fs::File::from_std(file)).await,
+        };
+        self.split.check_size(source.size())?;
+        let indexer = index(source.read(Hasher::default(), BLOCK_SIZE), indexer).await?;
+        self.upload(indexer, source)
+    }
+
+    /// Opens a file whose digest is known, without hashing it. Its pieces carry no checkpoints,
+    /// and a wrong digest is found by the receiver.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be opened, or the [`Split`] does not allow it.
+    pub async fn file_with_digest(self, path: impl AsRef<Path>, digest: Digest) -> Result<Upload, Error> {
+        match open(path.as_ref()).await? {
+            Opened::Regular(source) => {
+                let layout = Layout::new(self.upload_type, digest, source.size(), Arc::default(), self.split)?;
+                Ok(Upload::new(layout, source))
+            }
+            Opened::Stream(file) => {
+                let upload = self.reader(tokio::fs::File::from_std(file)).await?;
+                if upload.digest() == digest { Ok(upload) } else { Err(Error::SourceChanged) }
+            }
+        }
+    }
+
+    /// Reads to the end, hashing and spooling as it goes, since the hash must be sent first.
+    ///
+    /// # Errors
+    ///
+    /// If the reader or the spool fails, the spool's limit is passed, or the [`Split`] does not
+    /// allow the payload.
+    pub async fn reader(self, reader: impl AsyncRead) -> Result<Upload, Error> {
+        let reader = pin!(reader);
+        let blocks = stream::try_unfold((reader, false), |(mut reader, mut ended)| async move {
+            let mut block = BytesMut::with_capacity(if ended { 0 } else { BLOCK_SIZE }).limit(BLOCK_SIZE);
+            while !ended && block.has_remaining_mut() {
+                ended = reader.read_buf(&mut block).await.map_err(Error::Source)? == 0;
+            }
+            let block = block.into_inner().freeze();
+            Ok((!block.is_empty()).then_some((block, (reader, ended))))
+        });
+        self.spool(blocks).await
+    }
+
+    /// Hashes blocks as they are made, and keeps them in a temporary file.
+    pub(crate) async fn spool(self, blocks: impl Stream<Item = Result<Bytes, Error>>) -> Result<Upload, Error> {
+        let indexer = self.indexer()?;
+        let folder = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let file = blocking(move || tempfile::tempfile_in(&folder).at(&folder).map_err(Error::Source));
+        let file = Arc::new(file.await?);
+        let writer = Lane::new(file.clone());
+        let mut size = 0;
+        let spooled = blocks
+            .map(|block| {
+                let block = block?;
+                size += block.len() as u64;
+                self.split.check_size(size)?;
+                if size > self.max_spool_size {
+                    return Err(Error::SpoolFull { max: self.max_spool_size });
+                }
+                Ok(writer.submit(move |file| file.write_all(&block).map(|()| block).map_err(Error::Source)))
+            })
+            .try_buffered(2);
+        let indexer = index(spooled, indexer).await?;
+        self.upload(indexer, FileSource::unwatched(file, size))
+    }
+
+    fn indexer(&self) -> Result<Indexer, Error> {
+        Ok(Indexer::new(self.split.piece_size()?))
+    }
+
+    fn upload(&self, indexer: Indexer, source: impl Source + 'static) -> Result<Upload, Error> {
+        Ok(Upload::new(Layout::indexed(self.upload_type, indexer, self.split)?, source))
+    }
+}
+
+enum Opened {
+    Regular(FileSource),
+    /// Can be read only once, or does not know its size, like the files of `/proc`.
+    Stream(File),
+}
+
+fn open(path: &Path) -> Task<Opened> {
+    let path = path.to_owned();
+    blocking(move || {
+        let opened = File::open(&path).and_then(|file| match file.metadata()? {
+            found if found.is_dir() => Err(std::io::ErrorKind::IsADirectory.into()),
+            found if found.is_file() && found.len() > 0 => FileSource::watched(Arc::new(file)).map(Opened::Regular),
+            _ => Ok(Opened::Stream(file)),
+        });
+        opened.at(&path).map_err(Error::Source)
+    })
+}
+
+/// Hashes `blocks` on another thread, while the next ones are being produced.
+pub(crate) async fn index(
+    blocks: impl Stream<Item = Result<Bytes, Error>>,
+    indexer: Indexer,
+) -> Result<Indexer, Error> {
+    let mut blocks = pin!(blocks);
+    let lane = Lane::new(indexer);
+    let mut backlog: VecDeque<Task<()>> = VecDeque::new();
+    let mut size = 0;
+    while let Some(block) = blocks.try_next().await? {
+        size += block.len() as u64;
+        backlog.push_back(lane.run(size <= SMALL_PAYLOAD, move |indexer| {
+            indexer.update(&block);
+            Ok(())
+        }));
+        if backlog.len() > HASH_BACKLOG
+            && let Some(oldest) = backlog.pop_front()
+        {
+            oldest.await?;
+        }
+    }
+    lane.run(true, |indexer| Ok(std::mem::replace(indexer, Indexer::new(BLOCK_SIZE)))).await
+}

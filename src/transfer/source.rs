@@ -1,0 +1,116 @@
+//! Where an upload's bytes come from.
+
+use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
+
+use bytes::{Bytes, BytesMut};
+use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+
+use super::{Error, blocking};
+use crate::{
+    disk::Stamp,
+    protocol::{Hasher, MIB},
+};
+
+/// Large enough that a hand-off to another thread costs next to nothing.
+pub(crate) const BLOCK_SIZE: usize = MIB;
+const READ_AHEAD: usize = 2;
+
+/// A payload's bytes in order, in buffers of any size.
+pub(crate) type Blocks = BoxStream<'static, Result<Bytes, Error>>;
+
+pub(crate) trait Source: Send + Sync {
+    /// The bytes from `from.offset()` on. A source that finds itself changed fails before its
+    /// last block. Blocks that are a multiple of `piece_size` spare a copy.
+    fn read(&self, from: Hasher, piece_size: usize) -> Blocks;
+}
+
+impl Source for Arc<[Bytes]> {
+    fn read(&self, from: Hasher, _: usize) -> Blocks {
+        let segments = self.clone();
+        let mut skip = from.offset() as usize;
+        stream::iter((0..segments.len()).map(move |index| {
+            let skipped = skip.min(segments[index].len());
+            skip -= skipped;
+            Ok(segments[index].slice(skipped..))
+        }))
+        .boxed()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct FileSource {
+    file: Arc<File>,
+    size: u64,
+    stamp: Option<Stamp>,
+}
+
+impl FileSource {
+    /// A file that others may write to.
+    pub(crate) fn watched(file: Arc<File>) -> io::Result<Self> {
+        let stamp = Stamp::of(&file)?;
+        Ok(Self { file, size: stamp.size, stamp: Some(stamp) })
+    }
+
+    /// The first `size` bytes of a file that is ours alone, or is verified in another way.
+    pub(crate) fn unwatched(file: Arc<File>, size: u64) -> Self {
+        Self { file, size, stamp: None }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_block(&self, offset: u64, len: usize) -> Result<Bytes, Error> {
+        let mut block = vec![0; len];
+        self.file.read_exact_at(&mut block, offset).map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => Error::SourceChanged,
+            _ => Error::Source(error),
+        })?;
+        // After every block, since blocks are read ahead in any order.
+        if self.stamp.is_some() && self.stamp != Some(Stamp::of(&self.file).map_err(Error::Source)?) {
+            return Err(Error::SourceChanged);
+        }
+        Ok(block.into())
+    }
+}
+
+impl Source for FileSource {
+    fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
+        let block_size = piece_size * (BLOCK_SIZE / piece_size).max(1);
+        let source = self.clone();
+        stream::iter((from.offset()..self.size).step_by(block_size))
+            .map(move |offset| {
+                let source = source.clone();
+                let len = (source.size - offset).min(block_size as u64) as usize;
+                blocking(move || source.read_block(offset, len))
+            })
+            .buffered(READ_AHEAD)
+            .boxed()
+    }
+}
+
+/// Cuts exactly `total` bytes into runs of `size`, and copies only a run that spans blocks.
+pub(super) fn recut(blocks: Blocks, total: u64, size: usize) -> Blocks {
+    stream::try_unfold((blocks, Bytes::new(), total), move |(mut blocks, mut block, remaining)| async move {
+        let len = remaining.min(size as u64) as usize;
+        if len == 0 {
+            return Ok(None);
+        }
+        let mut joined = BytesMut::new();
+        let run = loop {
+            if joined.is_empty() && block.len() >= len {
+                break block.split_to(len);
+            }
+            if !block.is_empty() {
+                joined.reserve(len - joined.len());
+                joined.extend_from_slice(&block.split_to(block.len().min(len - joined.len())));
+            }
+            if joined.len() == len {
+                break joined.freeze();
+            }
+            block = blocks.try_next().await?.ok_or(Error::SourceChanged)?;
+        };
+        Ok(Some((run, (blocks, block, remaining - len as u64))))
+    })
+    .boxed()
+}

@@ -1,0 +1,141 @@
+use std::{fmt, future::ready, path::Path, sync::Arc};
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream, stream::BoxStream};
+use tokio::io::AsyncRead;
+
+use super::{BLOCK_SIZE, Error, Source, UploadOptions, index, source::recut};
+use crate::protocol::{
+    Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split, prefix,
+};
+
+/// A payload that is hashed and ready to be sent, any number of times. It is cheap to clone.
+///
+/// The `from_*` functions use the default [`UploadOptions`]. A received [`Payload`] or
+/// [`VerifiedFile`](crate::VerifiedFile) converts with `From`, without another hash pass.
+#[derive(Clone)]
+pub struct Upload {
+    pub(crate) layout: Layout,
+    source: Arc<dyn Source>,
+}
+
+impl Upload {
+    pub(crate) fn new(layout: Layout, source: impl Source + 'static) -> Self {
+        Self { layout, source: Arc::new(source) }
+    }
+
+    pub(super) fn verified(header: DataUpload, checkpoints: Arc<Checkpoints>, source: impl Source + 'static) -> Self {
+        #[expect(clippy::expect_used, reason = "the default split fails only beyond a pebibyte")]
+        Self::new(Layout::recut(header, checkpoints, Split::default()).expect("it has been received whole"), source)
+    }
+
+    /// Hashes bytes in memory.
+    ///
+    /// # Errors
+    ///
+    /// As [`UploadOptions::bytes`].
+    pub async fn from_bytes(data: impl Into<Bytes>) -> Result<Self, Error> {
+        UploadOptions::new().bytes(data).await
+    }
+
+    /// Hashes a file.
+    ///
+    /// # Errors
+    ///
+    /// As [`UploadOptions::file`].
+    pub async fn from_file(path: impl AsRef<Path>) -> Result<Self, Error> {
+        UploadOptions::new().file(path).await
+    }
+
+    /// Hashes and spools a reader.
+    ///
+    /// # Errors
+    ///
+    /// As [`UploadOptions::reader`].
+    pub async fn from_reader(reader: impl AsyncRead) -> Result<Self, Error> {
+        UploadOptions::new().reader(reader).await
+    }
+
+    /// The same payload cut another way, without hashing it again. Only pieces that end where
+    /// the first pass recorded a state carry a checkpoint.
+    ///
+    /// # Errors
+    ///
+    /// If `split` leaves no room for a piece, or does not allow a payload of this size.
+    pub fn with_split(&self, split: Split) -> Result<Self, Error> {
+        let layout = Layout::recut(self.header(), self.layout.checkpoints.clone(), split)?;
+        Ok(Self { layout, source: self.source.clone() })
+    }
+
+    /// The header that announces it.
+    pub fn header(&self) -> DataUpload {
+        self.layout.header
+    }
+
+    /// Its SHA-256.
+    pub fn digest(&self) -> Digest {
+        self.header().digest()
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> u64 {
+        self.header().size()
+    }
+
+    /// The header and the pieces, for a transport that wants a stream, as tonic does.
+    ///
+    /// If the source fails, the stream ends with a [`Frame::Failed`] that tells the receiver why.
+    pub fn frames(&self) -> impl Stream<Item = Frame> + Send + Unpin + use<> {
+        let upload = self.clone();
+        self.try_frames().map(move |frame| {
+            frame.unwrap_or_else(|error| {
+                tracing::warn!(digest = %upload.digest(), error = &error as &dyn std::error::Error, "source failed");
+                upload.failure(&error)
+            })
+        })
+    }
+
+    /// Like `frames`, but the source's error stays as it is.
+    pub(crate) fn try_frames(&self) -> BoxStream<'static, Result<Frame, Error>> {
+        let pieces = self.pieces(Hasher::default()).map(|piece| piece.map(Frame::Piece));
+        stream::once(ready(Ok(Frame::Header(self.header())))).chain(pieces).boxed()
+    }
+
+    /// The frame that tells a one-way receiver of `error`. It is no larger than a piece.
+    pub(crate) fn failure(&self, error: &Error) -> Frame {
+        let reason = error.refusal().map_or_else(|| error.to_string(), |refusal| refusal.to_string());
+        Frame::Failed(prefix(&reason, self.layout.piece_size).to_owned())
+    }
+
+    /// The pieces from `from.offset()`, which is a piece boundary. It ends after an error.
+    pub(crate) fn pieces(&self, from: Hasher) -> BoxStream<'static, Result<ChunkPiece, Error>> {
+        let layout = self.layout.clone();
+        let first = (from.offset() / layout.piece_size as u64) as u32;
+        let remaining = self.size() - from.offset();
+        recut(self.source.read(from, layout.piece_size), remaining, layout.piece_size)
+            .enumerate()
+            .map(move |(count, data)| Ok(layout.piece(first + count as u32, data?)))
+            .boxed()
+    }
+
+    /// The hash at `offset`, computed from the nearest state that is recorded.
+    pub(crate) async fn hasher_at(&self, offset: u64) -> Result<Hasher, Error> {
+        let mut indexer = Indexer::new(BLOCK_SIZE);
+        indexer.hasher = self.layout.checkpoints.before(offset);
+        let missing = offset - indexer.hasher.offset();
+        let blocks = recut(self.source.read(indexer.hasher.clone(), BLOCK_SIZE), missing, BLOCK_SIZE);
+        Ok(index(blocks, indexer).await?.hasher)
+    }
+}
+
+impl From<Payload> for Upload {
+    fn from(payload: Payload) -> Self {
+        Self::verified(payload.header(), payload.checkpoints, payload.segments)
+    }
+}
+
+impl fmt::Debug for Upload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upload").field("header", &self.header()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+use std::{future::pending, time::Duration};
+
+use tokio::time::{Instant, sleep_until};
+
+use super::Error;
+
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a side that has failed goes on trying to tell, or to hear, the reason.
+pub(crate) const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A timer that progress winds up again. It does not run until it is first reset.
+#[derive(Debug)]
+pub(crate) struct Watchdog {
+    timeout: Duration,
+    deadline: Option<Instant>,
+}
+
+impl Watchdog {
+    pub(crate) fn new(timeout: Duration) -> Self {
+        Self { timeout, deadline: None }
+    }
+
+    pub(crate) fn started(timeout: Duration) -> Self {
+        let mut watchdog = Self::new(timeout);
+        watchdog.reset();
+        watchdog
+    }
+
+    pub(crate) fn reset(&mut self) {
+        // A timeout that is longer than any process lives means none.
+        self.deadline =
+            Some(self.timeout).filter(|timeout| timeout.as_secs() < 1 << 32).map(|timeout| Instant::now() + timeout);
+    }
+
+    pub(crate) fn stop(&mut self) {
+        self.deadline = None;
+    }
+
+    /// Catches a peer that is never silent, yet makes no progress.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match self.deadline {
+            Some(deadline) if Instant::now() > deadline => Err(Error::Stalled { timeout: self.timeout }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) async fn expired(&self) -> Error {
+        match self.deadline {
+            Some(deadline) => sleep_until(deadline).await,
+            None => pending().await,
+        }
+        Error::Stalled { timeout: self.timeout }
+    }
+}

@@ -1,0 +1,35 @@
+//! Ready-made ways to carry [`Frame`](crate::Frame)s.
+//!
+//! | You have | Use |
+//! | --- | --- |
+//! | `AsyncRead` and `AsyncWrite`: TCP, a Unix socket, TLS, stdio | [`byte_stream`], or [`FrameWriter`] and [`FrameReader`] |
+//! | A sink and a stream of byte messages: WebSocket, NATS, a `bytes` field | [`messages`], or [`MessageSink`] and [`MessageStream`] |
+//! | A test | [`pair`] |
+//!
+//! Each obeys [`Limits::max_message_size`](crate::Limits::max_message_size) in both directions.
+//! Any other `Sink` and `Stream` of frames works as well, with no adapter.
+
+mod memory;
+mod messages;
+mod reader;
+mod writer;
+
+pub use memory::{MemorySink, MemoryStream, pair};
+pub use messages::{MessageSink, MessageStream, messages};
+pub use reader::FrameReader;
+use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
+pub use writer::FrameWriter;
+pub(crate) use writer::WriteQueue;
+
+use crate::Limits;
+
+/// Frames over a byte stream in both directions, each behind its length as a protobuf varint.
+///
+/// On TCP, set `nodelay`, or the small replies of two-way transfer are held back.
+pub fn byte_stream<Io: AsyncRead + AsyncWrite>(
+    io: Io,
+    limits: &Limits,
+) -> (FrameWriter<WriteHalf<Io>>, FrameReader<ReadHalf<Io>>) {
+    let (reader, writer) = tokio::io::split(io);
+    (FrameWriter::new(writer, limits), FrameReader::new(reader, limits))
+}
