@@ -1,0 +1,56 @@
+//! What several test suites share.
+#![allow(dead_code, reason = "each suite uses its own part")]
+
+use std::{fs, path::{Path, PathBuf}};
+
+use bytes::Bytes;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// Incompressible bytes, the same for the same seed.
+pub fn noise(seed: u64, len: usize) -> Bytes {
+    let mut state = seed;
+    let mut data = Vec::with_capacity(len + 8);
+    while data.len() < len {
+        state = state.wrapping_add(0x9e3779b97f4a7c15);
+        let mixed = (state ^ (state >> 30)).wrapping_mul(0xbf58476d1ce4e5b9);
+        data.extend_from_slice(&(mixed ^ (mixed >> 27)).to_le_bytes());
+    }
+    data.truncate(len);
+    data.into()
+}
+
+/// The digest by the `sha2` crate's own hasher, which shares no padding code with ours.
+pub fn sha256(data: &[u8]) -> hashfirst::Digest {
+    <[u8; 32]>::from(<sha2::Sha256 as sha2::Digest>::digest(data)).into()
+}
+
+/// The bytes that `{"seed", "offset", "len"}` stands for in the vectors.
+pub fn formula(seed: u64, offset: u64, len: u64) -> Bytes {
+    let mut data = vec![0; len as usize];
+    let ramp: Vec<u8> = (0..512).map(|i| i as u8).collect();
+    let (mut i, end) = (offset, offset + len);
+    while i < end {
+        let run = (251 - i % 251).min(65521 - i % 65521).min(end - i) as usize;
+        let first = (i + i / 251 + i / 65521 + seed) as u8 as usize;
+        data[(i - offset) as usize..][..run].copy_from_slice(&ramp[first..][..run]);
+        i += run as u64;
+    }
+    data.into()
+}
+
+pub fn vector_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vectors").join(name)
+}
+
+pub fn vector_json(name: &str) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(vector_path(name)).unwrap()).unwrap()
+}
+
+/// The names in a folder, sorted.
+pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
+    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
