@@ -1,0 +1,26 @@
+//! `cargo bench --bench transfer [-- SECTION…]`. `docs/performance.md` explains the tables.
+
+mod one_way;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::Bench;
+
+struct Section {
+    name: &'static str,
+    run: fn(&Bench),
+    /// Plays a child's role, which is named `SECTION/ROLE`.
+    play: fn(&str, &[String]),
+}
+
+const SECTIONS: &[Section] = &[Section { name: "one-way", run: one_way::run, play: one_way::play }];
+
+fn main() {
+    let bench = Bench::start(|role, arguments| {
+        let (name, role) = role.split_once('/').unwrap();
+        (SECTIONS.iter().find(|section| section.name == name).unwrap().play)(role, arguments);
+    });
+    if let Some(bench) = bench {
+        SECTIONS.iter().filter(|section| bench.wants(section.name)).for_each(|section| (section.run)(&bench));
+    }
+}

@@ -1,0 +1,170 @@
+//! One-way transfer: in memory, over a Unix socket, and through the command line.
+
+use std::{
+    fs,
+    path::Path,
+    process::Command,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use hashfirst::{
+    DataBuilder, Limits, Payload, Receiver, Splitter, Upload, UploadType,
+    transport::{FrameReader, FrameWriter, pair},
+};
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::support::{
+    Bench, Case, GIB, MIB, Sample,
+    data::{on_tmpfs, tarball, text},
+    process::{Role, hashfirst, measure, measure_own, pipeline},
+    runtime,
+};
+
+pub fn run(bench: &Bench) {
+    for mib in [1, 20, 100] {
+        let input = &tarball(bench.size(mib * MIB));
+        let target = |note: &'static str| if mib == 100 { note } else { "" };
+        let cases = vec![
+            Case::new("split and build", target("target 2.1 H"), || alone("split", input, "")),
+            Case::new("channel", target("target 1.7 H, 4 MiB"), || alone("channel", input, "bytes")),
+            Case::new("channel, already hashed", target("target 0.7 H"), || alone("channel", input, "hashed")),
+            Case::new("Unix socket", target("target 2.8 H, receiver 116 MiB"), || socket(input, "bytes")),
+            Case::new("Unix socket, already hashed", target("target 1.8 H"), || socket(input, "hashed")),
+            Case::new("longest gap of a 1 ms ticker", target("target 12 ms"), || alone("ticker", input, "bytes")),
+        ];
+        bench.compare(
+            &format!("{mib} MiB in memory; in one process, memory is what comes on top of the payload"),
+            input,
+            cases,
+        );
+    }
+    for mib in [200, 2048] {
+        let input = &tarball(bench.size(mib * MIB));
+        let case = Case::new("Unix socket, to a writer that discards", "target 2.4 H, 32 MiB a side", || {
+            socket(input, "file")
+        });
+        bench.compare(&format!("{mib} MiB from a file"), input, vec![case]);
+    }
+    command_line(bench);
+}
+
+fn command_line(bench: &Bench) {
+    let folder = on_tmpfs();
+    let (input, out) = (&folder.path().join("in"), &folder.path().join("out"));
+    fs::copy(tarball(bench.size(GIB)), input).unwrap();
+    let by_hand = || {
+        let script = r#"openssl dgst -sha256 "$0" && cat "$0" | tee "$1" | openssl dgst -sha256"#;
+        let time = pipeline([Command::new("sh").args(["-c", script]).args([input, out])]).time;
+        fs::remove_file(out).unwrap();
+        Sample { time, memory: vec![] }
+    };
+    let ours = || {
+        let sample = pipeline([hashfirst().arg("send").arg(input), hashfirst().arg("receive").arg(out)]);
+        fs::remove_file(out).unwrap();
+        sample
+    };
+    hashfirst();
+    let cases = vec![
+        Case::new("openssl, then cat, tee and openssl", "", by_hand),
+        Case::new("send into receive", "target below 1 × first, 40 MiB a side", ours),
+    ];
+    bench.compare("1 GiB through the command line, on tmpfs", input, cases);
+}
+
+fn alone(role: &str, input: &Path, source: &str) -> Sample {
+    let mut role = Role::spawn(&format!("one-way/{role}"), &[text(input), source]);
+    role.go();
+    let report = role.report();
+    Sample { time: report.time, memory: vec![report.peak.saturating_sub(report.before)] }
+}
+
+fn socket(input: &Path, source: &str) -> Sample {
+    let folder = on_tmpfs();
+    let path = folder.path().join("socket");
+    let receiver = Role::spawn("one-way/receive", &[text(&path), source]);
+    Role::run([Role::spawn("one-way/send", &[text(input), source, text(&path)]), receiver])
+}
+
+enum Source {
+    Bytes(Bytes),
+    Hashed(Upload),
+    File(String),
+}
+
+impl Source {
+    async fn prepare(path: &str, kind: &str) -> Self {
+        match kind {
+            "bytes" => Self::Bytes(fs::read(path).unwrap().into()),
+            "hashed" => Self::Hashed(Upload::from_bytes(fs::read(path).unwrap()).await.unwrap()),
+            _ => Self::File(path.to_owned()),
+        }
+    }
+
+    async fn upload(&self) -> Upload {
+        match self {
+            Self::Bytes(data) => Upload::from_bytes(data.clone()).await.unwrap(),
+            Self::Hashed(upload) => upload.clone(),
+            Self::File(path) => Upload::from_file(path).await.unwrap(),
+        }
+    }
+}
+
+pub fn play(role: &str, arguments: &[String]) {
+    let (path, kind, limits) = (&arguments[0], &arguments[1], &Limits::default());
+    let runtime = match role {
+        "ticker" => tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
+        _ => runtime(),
+    };
+    runtime.block_on(async {
+        match role {
+            "split" => {
+                let data = Bytes::from(fs::read(path).unwrap());
+                measure("", async { split_and_build(data) }).await;
+            }
+            "channel" => drop(measure("", channel(&Source::prepare(path, kind).await)).await),
+            "ticker" => drop(measure_own("", longest_gap(channel(&Source::prepare(path, kind).await))).await),
+            "send" => {
+                let source = Source::prepare(path, kind).await;
+                let sink = FrameWriter::new(UnixStream::connect(&arguments[2]).await.unwrap(), limits);
+                measure("", async { hashfirst::send(sink, &source.upload().await).await.unwrap() }).await;
+            }
+            _ => {
+                let listener = UnixListener::bind(path).unwrap();
+                let receiving = async {
+                    let frames = FrameReader::new(listener.accept().await.unwrap().0, limits);
+                    match kind.as_str() {
+                        "file" => Receiver::new().receive_writer(frames, tokio::io::sink()).await.map(|_| None),
+                        _ => hashfirst::receive(frames).await.map(Some),
+                    }
+                };
+                measure("", receiving).await.unwrap();
+            }
+        }
+    });
+}
+
+fn split_and_build(data: Bytes) -> Payload {
+    let splitter = Splitter::new(UploadType::MODULE_FILES, data).unwrap();
+    let mut builder = DataBuilder::new(splitter.header(), &Limits::default()).unwrap();
+    splitter.pieces().for_each(|piece| builder.add(piece).unwrap());
+    builder.complete().unwrap()
+}
+
+async fn channel(source: &Source) -> Payload {
+    let ((sink, _), (_, stream)) = pair(&Limits::default());
+    let upload = source.upload().await;
+    tokio::try_join!(hashfirst::send(sink, &upload), hashfirst::receive(stream)).unwrap().1
+}
+
+async fn longest_gap<T>(work: impl Future<Output = T>) -> (T, Duration) {
+    let mut work = std::pin::pin!(work);
+    let mut ticker = tokio::time::interval(Duration::from_millis(1));
+    let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
+    loop {
+        tokio::select! {
+            result = &mut work => return (result, longest.max(last.elapsed())),
+            _ = ticker.tick() => (longest, last) = (longest.max(last.elapsed()), Instant::now()),
+        }
+    }
+}
