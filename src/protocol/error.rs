@@ -117,6 +117,14 @@ pub enum ProtocolError {
     #[error("expected {expected}, but got {actual}")]
     #[non_exhaustive]
     UnexpectedMessage { expected: &'static str, actual: &'static str },
+    /// In a two-way transfer, the message that says where the pieces begin was lost.
+    #[error("piece {index} arrived before the start")]
+    #[non_exhaustive]
+    PieceBeforeStart { index: u32 },
+    /// A compressed piece is not one zstd frame that expands to the piece's length.
+    #[error("piece {index} is not one zstd frame of {expected} bytes")]
+    #[non_exhaustive]
+    BadCompression { index: u32, expected: usize },
     /// The peer speaks another version of two-way transfer.
     #[error("the peer speaks two-way version {actual}, and this side speaks {supported}")]
     #[non_exhaustive]
@@ -133,6 +141,8 @@ impl ProtocolError {
                 | Self::TruncatedMessage { .. }
                 | Self::OutOfOrder { .. }
                 | Self::DamagedPiece { .. }
+                | Self::PieceBeforeStart { .. }
+                | Self::BadCompression { .. }
         )
     }
 

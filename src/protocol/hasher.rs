@@ -26,7 +26,7 @@ impl State {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Hasher {
     state: State,
     offset: u64,
@@ -37,6 +37,13 @@ pub(crate) struct Hasher {
 impl Default for Hasher {
     fn default() -> Self {
         Self::resume(0, State::INITIAL)
+    }
+}
+
+/// Leaves out the partial block, which is payload.
+impl std::fmt::Debug for Hasher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Hasher").field("offset", &self.offset).finish_non_exhaustive()
     }
 }
 

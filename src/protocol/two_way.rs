@@ -149,7 +149,7 @@ impl Offer {
         let piece_size = offer.piece_size as usize;
         if piece_size == 0
             || !piece_size.is_multiple_of(BLOCK)
-            || header.size().div_ceil(piece_size as u64) != header.pieces().into()
+            || header.size().div_ceil(piece_size as u64) != u64::from(header.pieces())
         {
             return Err(ProtocolError::malformed(format_args!(
                 "the offer's piece size {piece_size} does not fit its header"

@@ -72,12 +72,12 @@ impl Error {
             Self::Protocol(error) => error.is_retryable(),
             Self::Refused(refusal) | Self::Declined(refusal) => refusal.is_retryable(),
             Self::Transport(_) | Self::Disconnected | Self::Stalled { .. } | Self::Backend(_) => true,
+            Self::Destination(error) => error.kind() == io::ErrorKind::Interrupted,
             Self::Canceled
             | Self::Source(_)
             | Self::SourceChanged
             | Self::SourceDamaged { .. }
-            | Self::SpoolFull { .. }
-            | Self::Destination(_) => false,
+            | Self::SpoolFull { .. } => false,
         }
     }
 
@@ -104,6 +104,9 @@ impl Error {
             Self::SourceChanged => Refusal::new(Reason::SourceChanged, ""),
             Self::SourceDamaged { .. } => Refusal::new(Reason::SourceChanged, "the stored copy is damaged"),
             Self::SpoolFull { max } => Refusal::over(Reason::TooLarge, *max),
+            Self::Destination(error) if error.kind() == io::ErrorKind::Interrupted => {
+                Refusal::new(Reason::Interrupted, "the partial was removed or taken over")
+            }
             Self::Source(error) | Self::Destination(error) => Refusal::new(Reason::Storage, error.kind()),
             Self::Backend(_) => Refusal::new(Reason::Unavailable, self),
         })

@@ -7,11 +7,13 @@ use std::{
     path::{Path, PathBuf},
     pin::pin,
     sync::Arc,
+    task::{Poll, ready},
 };
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::AsyncRead;
+use tokio_util::io::poll_read_buf;
 
 use super::{BLOCK_SIZE, Error, FileSource, Lane, Source, Task, Upload, blocking, pipeline::SMALL_PAYLOAD};
 use crate::{
@@ -146,14 +148,15 @@ impl UploadOptions {
     /// If the reader or the spool fails, the spool's limit is passed, or the [`Split`] does not
     /// allow the payload.
     pub async fn reader(self, reader: impl AsyncRead) -> Result<Upload, Error> {
-        let reader = pin!(reader);
-        let blocks = stream::try_unfold((reader, false), |(mut reader, mut ended)| async move {
-            let mut block = BytesMut::with_capacity(if ended { 0 } else { BLOCK_SIZE }).limit(BLOCK_SIZE);
-            while !ended && block.has_remaining_mut() {
-                ended = reader.read_buf(&mut block).await.map_err(Error::Source)? == 0;
+        let (mut reader, mut block, mut ended) = (pin!(reader), BytesMut::new(), false);
+        let blocks = stream::poll_fn(|cx| {
+            while !ended && block.len() < BLOCK_SIZE {
+                let missing = BLOCK_SIZE - block.len();
+                block.reserve(missing);
+                let read = poll_read_buf(reader.as_mut(), cx, &mut (&mut block).limit(missing));
+                ended = ready!(read).map_err(Error::Source)? == 0;
             }
-            let block = block.into_inner().freeze();
-            Ok((!block.is_empty()).then_some((block, (reader, ended))))
+            Poll::Ready((!block.is_empty()).then(|| Ok(block.split().freeze())))
         });
         self.spool(blocks).await
     }

@@ -60,7 +60,8 @@ impl FileSource {
         self.size
     }
 
-    fn read_block(&self, offset: u64, len: usize) -> Result<Bytes, Error> {
+    /// Blocks.
+    pub(crate) fn read_block(&self, offset: u64, len: usize) -> Result<Bytes, Error> {
         let mut block = vec![0; len];
         self.file.read_exact_at(&mut block, offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::SourceChanged,

@@ -1,7 +1,10 @@
 //! What several test suites share.
 #![allow(dead_code, reason = "each suite uses its own part")]
 
-use std::{fs, path::{Path, PathBuf}};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 
@@ -50,7 +53,8 @@ pub fn vector_json(name: &str) -> serde_json::Value {
 
 /// The names in a folder, sorted.
 pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
-    let mut names: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
