@@ -1,16 +1,19 @@
 //! The one way in which a file is written, synced and published. Every call here blocks.
 
 pub(crate) mod faults;
+mod partial;
 mod staged;
 mod stamp;
 
 use std::{
     fs::{self, File},
     io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use faults::Operation;
+pub(crate) use partial::{Claim, Partial};
 pub(crate) use staged::Staged;
 pub(crate) use stamp::Stamp;
 
@@ -37,6 +40,12 @@ impl Target {
         &self.path
     }
 
+    /// The permissions of the file that is there now.
+    pub(crate) fn mode(&self) -> io::Result<Option<u32>> {
+        let found = if_exists(fs::metadata(&self.path)).at(&self.path)?;
+        Ok(found.map(|found| found.permissions().mode() & 0o777))
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         folder_of(&self.path)
     }
@@ -46,7 +55,7 @@ fn names_a_file(path: &Path) -> bool {
     path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -57,6 +66,19 @@ pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
         // Some file systems cannot sync a folder at all, and order their renames themselves.
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
         other => other.at(folder),
+    }
+}
+
+/// Creates `folder` and its parents so that they survive a power cut.
+pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
+    let parent = folder_of(folder);
+    if !parent.is_dir() && parent != folder {
+        create_folder(parent)?;
+    }
+    match fs::create_dir(folder) {
+        Err(error) if !folder.is_dir() => Err(error).at(folder),
+        // Also if it was there: whoever made it may not have got this far.
+        _ => sync_folder(parent),
     }
 }
 

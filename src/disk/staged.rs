@@ -1,7 +1,7 @@
 use std::{
     fs::{self, File, Permissions},
     io,
-    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -9,7 +9,7 @@ use std::{
 use super::{
     AtPath, Target,
     faults::{self, Operation},
-    if_exists, rename, sync_folder,
+    rename, sync_folder,
 };
 
 const WRITE_BEHIND: u64 = 8 << 20;
@@ -29,7 +29,7 @@ pub(crate) struct Staged {
 impl Staged {
     /// Creates a file beside `target`, no easier to read than the one that it will replace.
     pub(crate) fn beside(target: &Target) -> io::Result<Self> {
-        Self::create(target.folder(), mode_of(target)?)
+        Self::create(target.folder(), target.mode()?)
     }
 
     pub(super) fn create(folder: &Path, mode: Option<u32>) -> io::Result<Self> {
@@ -74,6 +74,14 @@ impl Staged {
         Ok(())
     }
 
+    /// Replaces the content with what `source` holds now.
+    pub(super) fn copy_from(&mut self, source: &File) -> io::Result<()> {
+        self.truncate(0)?;
+        let len = source.metadata().at(&self.path)?.len();
+        self.len = io::copy(&mut io::Read::take(source, len), &mut &*self.file).at(&self.path)?;
+        Ok(())
+    }
+
     pub(crate) fn truncate(&mut self, len: u64) -> io::Result<()> {
         self.len = self.len.min(len);
         self.written_back = self.written_back.min(len);
@@ -92,7 +100,7 @@ impl Staged {
         // After a failed sync the page cache may show bytes that the disk does not hold.
         self.keep = false;
         self.check_whole()?;
-        if let Some(mode) = mode_of(target)? {
+        if let Some(mode) = target.mode()? {
             // Best effort: some file systems have no modes.
             let _ = self.file.set_permissions(Permissions::from_mode(mode));
         }
@@ -107,6 +115,10 @@ impl Staged {
     fn check_whole(&self) -> io::Result<()> {
         if self.broken {
             return Err(io::Error::other("an earlier write failed")).at(&self.path);
+        }
+        if self.file.metadata().at(&self.path)?.nlink() == 0 {
+            return Err(io::Error::new(io::ErrorKind::Interrupted, "removed, or taken over by a newer attempt"))
+                .at(&self.path);
         }
         Ok(())
     }
@@ -133,9 +145,4 @@ impl Drop for Staged {
         // Readers, and children between fork and exec, share the descriptor and so its lock.
         let _ = self.file.unlock();
     }
-}
-
-pub(super) fn mode_of(target: &Target) -> io::Result<Option<u32>> {
-    let found = if_exists(fs::metadata(target.path())).at(target.path())?;
-    Ok(found.map(|found| found.permissions().mode() & 0o777))
 }

@@ -1,0 +1,133 @@
+//! What an interrupted transfer leaves behind: raw payload bytes, and a name that says whose.
+//!
+//! A partial is *live* while a transfer holds its `flock`, which a killed process loses at once.
+
+use std::{
+    cmp::Reverse,
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use super::{AtPath, Staged, if_exists};
+use crate::protocol::{Digest, Offer, TransferId};
+
+const PREFIX: &str = ".hashfirst-";
+const SUFFIX: &str = ".partial";
+
+/// `.hashfirst-<digest>-<size>-<transfer id>-<attempt>.partial`
+#[derive(Debug)]
+pub(crate) struct Partial {
+    path: PathBuf,
+    pub(crate) digest: Digest,
+    /// The size of the whole payload.
+    pub(crate) size: u64,
+    pub(crate) id: TransferId,
+    pub(crate) len: u64,
+    pub(crate) modified: SystemTime,
+}
+
+impl Partial {
+    /// Only this user's own: another could go on writing to a file after it has been verified.
+    pub(crate) fn list(folder: &Path) -> io::Result<Vec<Self>> {
+        let mut partials = Vec::new();
+        for entry in fs::read_dir(folder).at(folder)? {
+            partials.extend(Self::inspect(&entry.at(folder)?));
+        }
+        Ok(partials)
+    }
+
+    fn inspect(entry: &fs::DirEntry) -> Option<Self> {
+        let name = entry.file_name();
+        let mut fields = name.to_str()?.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split('-');
+        let (digest, size) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let id = TransferId::from_str_radix(fields.next()?, 16).ok()?;
+        let found = entry.metadata().ok()?;
+        let is_ours = found.is_file() && found.nlink() == 1 && found.uid() == rustix::process::geteuid().as_raw();
+        is_ours.then_some(Self {
+            path: entry.path(),
+            digest,
+            size,
+            id,
+            len: found.len(),
+            modified: found.modified().ok()?,
+        })
+    }
+
+    /// The file, locked, unless it is live or gone.
+    fn lock(&self) -> Option<File> {
+        File::options().read(true).write(true).open(&self.path).ok().filter(|file| file.try_lock().is_ok())
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.lock().is_none_or(|file| file.unlock().is_err())
+    }
+
+    /// Whether it was idle, and so has been removed.
+    pub(crate) fn remove_if_idle(&self) -> bool {
+        self.lock().is_some_and(|_held| fs::remove_file(&self.path).is_ok())
+    }
+
+    /// Once a payload is stored, its idle partials are of no use. Best effort.
+    pub(crate) fn remove_idle_of(folder: &Path, digest: Digest) {
+        for partial in Self::list(folder).unwrap_or_default().iter().filter(|partial| partial.digest == digest) {
+            partial.remove_if_idle();
+        }
+    }
+}
+
+/// A partial that one attempt holds.
+pub(crate) struct Claim {
+    staged: Staged,
+    /// The same transfer's partial, which an older link still holds.
+    predecessor: Option<(File, PathBuf)>,
+}
+
+impl Claim {
+    /// Goes on from the longest partial that is idle or this transfer's own, or else starts one.
+    pub(crate) fn new(folder: &Path, offer: &Offer, mode: Option<u32>) -> io::Result<Self> {
+        let (digest, size) = (offer.header.digest(), offer.header.size());
+        // Every attempt has a name of its own, so that an older one cannot publish its file.
+        let path = folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, fastrand::u64(..)));
+        let mut partials = Partial::list(folder)?;
+        partials.retain(|partial| (partial.digest, partial.size) == (digest, size));
+        partials.sort_by_key(|partial| Reverse(partial.len));
+
+        let mut predecessor = None;
+        for partial in partials {
+            if let Some(file) = partial.lock() {
+                let len = file.metadata().at(&partial.path)?.len();
+                let mut staged = Staged::adopt(file, partial.path, len);
+                staged.set_keep(true);
+                if if_exists(staged.move_to(path.clone()))?.is_some() {
+                    return Ok(Self { staged, predecessor });
+                }
+            } else if partial.id == offer.id
+                && let Ok(file) = File::open(&partial.path)
+            {
+                predecessor = Some((file, partial.path));
+                break;
+            }
+        }
+        // Locked before it has a partial's name, so that nobody takes it for idle.
+        let mut staged = Staged::create(folder, mode)?;
+        staged.file().lock().at(folder)?;
+        staged.move_to(path)?;
+        staged.set_keep(true);
+        Ok(Self { staged, predecessor })
+    }
+
+    /// Takes over from an older link, if there is one, which may take a while.
+    ///
+    /// The bytes are copied: that link may belong to another process, and could write to its file
+    /// after we have hashed it. It fails at its next write, when it finds the file gone.
+    pub(crate) fn into_staged(mut self) -> io::Result<Staged> {
+        if let Some((file, path)) = self.predecessor {
+            self.staged.copy_from(&file)?;
+            if_exists(fs::remove_file(&path)).at(&path)?;
+        }
+        Ok(self.staged)
+    }
+}

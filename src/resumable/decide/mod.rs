@@ -1,0 +1,20 @@
+//! What each side of a two-way transfer may do next, with no I/O and no clock.
+//!
+//! ```text
+//! sender                     receiver
+//! Offer          ---->
+//!                <----       Accept, or Receipt (already present)
+//! Start, pieces  ---->
+//!                <----       Grants, then Receipt
+//! ```
+//!
+//! `Busy` and `Refusal` may come at any time, and never get this far.
+
+mod receiver;
+mod sender;
+
+#[cfg(test)]
+mod tests;
+
+pub(super) use receiver::{Arrival, ExpectPieces, ExpectStart, check_offer};
+pub(super) use sender::{Answer, Heard, Streaming, answer};

@@ -1,0 +1,113 @@
+use crate::protocol::{Accept, ChunkPiece, Control, Frame, Limits, MESSAGE_OVERHEAD, Offer, ProtocolError, TwoWay};
+
+/// Refuses, before any data moves, an offer whose pieces could pass the message limit.
+pub(crate) fn check_offer(offer: &Offer, limits: &Limits) -> Result<(), ProtocolError> {
+    limits.check_message(offer.piece_len(0) as usize + MESSAGE_OVERHEAD)
+}
+
+/// The receiver, from its `Accept` to the sender's `Start`.
+#[derive(Debug)]
+pub(crate) struct ExpectStart {
+    pub(crate) offer: Offer,
+    pub(crate) accept: Accept,
+}
+
+impl ExpectStart {
+    pub(crate) fn handle(self, frame: Frame) -> Result<ExpectPieces, ProtocolError> {
+        let Self { offer, accept } = self;
+        match frame {
+            Frame::TwoWay(TwoWay(Control::Start { offset })) if offset == accept.offset || offset == 0 => {
+                Ok(ExpectPieces {
+                    offer,
+                    zstd: accept.zstd,
+                    received: offset,
+                    acknowledged: offset,
+                    limit: offset + accept.window,
+                })
+            }
+            Frame::TwoWay(TwoWay(Control::Start { offset })) => Err(ProtocolError::malformed(format_args!(
+                "the start at {offset} is neither at 0 nor at {}",
+                accept.offset
+            ))),
+            // The link lost the start.
+            Frame::Piece(piece) | Frame::TwoWay(TwoWay(Control::Compressed(piece))) => {
+                Err(ProtocolError::PieceBeforeStart { index: piece.index })
+            }
+            other => Err(other.unexpected("a start")),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Arrival {
+    pub(crate) piece: ChunkPiece,
+    /// The length that the piece has, or must expand to.
+    pub(crate) len: usize,
+    pub(crate) compressed: bool,
+}
+
+/// The receiver, while pieces come. It keeps the window; the assembly verifies.
+#[derive(Debug)]
+pub(crate) struct ExpectPieces {
+    offer: Offer,
+    zstd: bool,
+    received: u64,
+    acknowledged: u64,
+    limit: u64,
+}
+
+impl ExpectPieces {
+    pub(crate) fn received(&self) -> u64 {
+        self.received
+    }
+
+    pub(crate) fn next_index(&self) -> u32 {
+        self.received.div_ceil(self.offer.piece_size as u64) as u32
+    }
+
+    /// `None` for a message that the link repeated, which changes nothing.
+    pub(crate) fn handle(&mut self, frame: Frame) -> Result<Option<Arrival>, ProtocolError> {
+        let (piece, compressed) = match frame {
+            Frame::Piece(piece) => (piece, false),
+            Frame::TwoWay(TwoWay(Control::Compressed(piece))) if self.zstd => (piece, true),
+            Frame::TwoWay(TwoWay(Control::Start { .. })) => return Ok(None),
+            other => return Err(other.unexpected("a piece")),
+        };
+        let (index, expected) = (piece.index, self.next_index());
+        if index < expected {
+            return Ok(None);
+        }
+        if index != expected {
+            return Err(ProtocolError::OutOfOrder { expected, actual: index });
+        }
+        let (len, actual) = (self.offer.piece_len(self.received), piece.data.len() as u64);
+        if if compressed { actual >= len } else { actual != len } {
+            return Err(ProtocolError::malformed(format_args!(
+                "piece {index} takes {actual} bytes for {len} of payload"
+            )));
+        }
+        if self.received + len > self.limit {
+            return Err(ProtocolError::malformed(format_args!(
+                "piece {index} lies past the granted {} bytes",
+                self.limit
+            )));
+        }
+        self.received += len;
+        Ok(Some(Arrival { piece, len: len as usize, compressed }))
+    }
+
+    /// How many bytes past `consumed` have been granted, and so cannot be taken back.
+    pub(crate) fn promised(&self, consumed: u64) -> u64 {
+        self.limit - consumed
+    }
+
+    /// The grant that is due, if more has been consumed since the last one.
+    pub(crate) fn grant(&mut self, consumed: u64, window: u64) -> Option<Control> {
+        if consumed == self.acknowledged {
+            return None;
+        }
+        self.acknowledged = consumed;
+        self.limit = self.limit.max(consumed + window);
+        Some(Control::Grant { consumed, limit: self.limit })
+    }
+}

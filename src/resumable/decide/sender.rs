@@ -1,0 +1,114 @@
+use crate::protocol::{Accept, Control, Digest, Frame, Offer, ProtocolError, State, TwoWay};
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Present,
+    Accepted(Accept),
+}
+
+/// Judges the receiver's answer to `offer`.
+pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Answer, ProtocolError> {
+    match frame {
+        Frame::TwoWay(TwoWay(Control::Receipt { digest, already_present: true })) => {
+            check_receipt(offer, digest).map(|()| Answer::Present)
+        }
+        Frame::TwoWay(TwoWay(Control::Accept(accept))) => {
+            if accept.offset != offer.resume_offset(accept.offset) {
+                return Err(ProtocolError::malformed(format_args!(
+                    "no piece begins at the accepted offset {}",
+                    accept.offset
+                )));
+            }
+            if accept.window < offer.piece_len(0) {
+                return Err(ProtocolError::malformed(format_args!(
+                    "no piece fits the window of {} bytes",
+                    accept.window
+                )));
+            }
+            if accept.zstd && !offer.zstd {
+                return Err(ProtocolError::malformed("compression was accepted but not offered"));
+            }
+            Ok(Answer::Accepted(accept))
+        }
+        other => Err(other.unexpected("an answer to the offer")),
+    }
+}
+
+fn check_receipt(offer: &Offer, actual: Digest) -> Result<(), ProtocolError> {
+    if actual != offer.header.digest() {
+        return Err(ProtocolError::malformed(format_args!("the receipt is for another payload, {actual}")));
+    }
+    Ok(())
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Heard {
+    /// The receiver now holds this many bytes.
+    Progress(u64),
+    Nothing,
+    Stored,
+}
+
+/// The sender, from its `Start` to the receipt.
+#[derive(Debug)]
+pub(crate) struct Streaming {
+    offer: Offer,
+    start: u64,
+    sent: u64,
+    consumed: u64,
+    limit: u64,
+}
+
+impl Streaming {
+    /// `own` is our state at the accepted offset. Unless the receiver's equals it, its partial is
+    /// not our payload, and we start from 0.
+    pub(crate) fn new(offer: Offer, accept: &Accept, own: Option<State>) -> Self {
+        let start = if own == Some(accept.state) { accept.offset } else { 0 };
+        Self { offer, start, sent: start, consumed: start, limit: start.saturating_add(accept.window) }
+    }
+
+    pub(crate) fn start(&self) -> u64 {
+        self.start
+    }
+
+    /// Whether a piece is left, and the window has room for it.
+    pub(crate) fn may_send(&self) -> bool {
+        let len = self.offer.piece_len(self.sent);
+        len > 0 && self.sent + len <= self.limit
+    }
+
+    /// Counts the next piece as sent, and returns its uncompressed length.
+    pub(crate) fn piece_sent(&mut self) -> u64 {
+        let len = self.offer.piece_len(self.sent);
+        self.sent += len;
+        len
+    }
+
+    pub(crate) fn handle(&mut self, frame: Frame) -> Result<Heard, ProtocolError> {
+        match frame {
+            // Grants are absolute, so one that is lost or repeated does no harm.
+            Frame::TwoWay(TwoWay(Control::Grant { consumed, limit })) => {
+                if consumed > self.sent {
+                    return Err(ProtocolError::malformed(format_args!(
+                        "{consumed} bytes are acknowledged, of {} sent",
+                        self.sent
+                    )));
+                }
+                self.limit = self.limit.max(limit);
+                if consumed <= self.consumed {
+                    return Ok(Heard::Nothing);
+                }
+                self.consumed = consumed;
+                Ok(Heard::Progress(consumed))
+            }
+            Frame::TwoWay(TwoWay(Control::Receipt { digest, already_present: false }))
+                if self.sent == self.offer.header.size() =>
+            {
+                check_receipt(&self.offer, digest).map(|()| Heard::Stored)
+            }
+            // The link repeated it.
+            Frame::TwoWay(TwoWay(Control::Accept(_))) => Ok(Heard::Nothing),
+            other => Err(other.unexpected("a grant, or the receipt after the last piece")),
+        }
+    }
+}

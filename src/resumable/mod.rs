@@ -1,0 +1,54 @@
+//! Two-way transfer, which survives broken links.
+//!
+//! It runs over any `Sink` and `Stream` of [`Frame`](crate::Frame)s that lead to the same peer, and adds
+//! four things to one-way transfer:
+//!
+//! - **Skip.** A receiver that has the payload says so, and no data moves.
+//! - **Resume.** After a lost link or a killed process, it goes on from the receiver's partial.
+//! - **Window.** The sender never has more bytes out than the receiver has granted, so a transport
+//!   without back-pressure loses nothing.
+//! - **Receipt.** The sender succeeds only when the payload is verified and durable.
+//!
+//! Both ends must choose this mode. After a success the session can carry another transfer. After
+//! an error, frames may still be on their way, so use a new session.
+//!
+//! ```
+//! use hashfirst::{Limits, Upload, resumable, transport};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), hashfirst::BoxError> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("modules.tar");
+//! let ((sink, stream), (far_sink, far_stream)) = transport::pair(&Limits::default());
+//! let upload = Upload::from_bytes("modules").await?;
+//! let (outcome, (file, _)) = tokio::try_join!(
+//!     resumable::Sender::new().send(sink, stream, &upload),
+//!     resumable::Receiver::new().receive_file(far_sink, far_stream, &path),
+//! )?;
+//! assert_eq!((outcome.bytes_transferred(), file.digest()), (7, upload.digest()));
+//! # Ok(()) }
+//! ```
+
+mod budget;
+mod compression;
+mod decide;
+mod landing;
+mod outcome;
+mod receiver;
+mod receiving;
+mod retry;
+mod sender;
+mod sending;
+mod session;
+
+#[cfg(test)]
+mod tests;
+
+pub(crate) use budget::{Budget, DEFAULT_WINDOW};
+pub(crate) use landing::Landing;
+pub use outcome::Outcome;
+pub(crate) use outcome::Tally;
+pub use receiver::Receiver;
+pub(crate) use receiving::accept;
+pub use sender::Sender;
+pub(crate) use sending::offer;
+pub(crate) use session::{FrameSink, FrameStream, Session, Timeouts};

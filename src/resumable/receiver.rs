@@ -1,0 +1,271 @@
+use std::{
+    fmt,
+    future::{Pending, pending},
+    path::Path,
+    pin::pin,
+    time::Duration,
+};
+
+use futures::{FutureExt, Sink, Stream};
+use tracing::Instrument;
+
+use super::{
+    Budget, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Session, Tally, Timeouts, accept,
+    retry::{self, DEFAULT_RETRIES, Retry},
+    sender::once,
+};
+use crate::{
+    protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
+    transfer::{BoxError, Error, Progress, Settings, VerifiedFile},
+};
+
+/// The options of a two-way receive, or of a pull from a [`store::Server`](crate::store::Server).
+///
+/// A file's partial lies beside it, as `.hashfirst-<digest>-….partial`, until some transfer of
+/// that payload into the same folder succeeds. Deleting a partial is always safe.
+///
+/// # Cancel safety
+///
+/// Dropping any of these futures abandons the transfer and keeps the partial. A file that was
+/// being published just then is either whole or absent.
+#[derive(Clone)]
+#[must_use]
+pub struct Receiver<H = fn(DataUpload) -> Result<(), String>, P = fn(Progress), C = Pending<()>> {
+    options: Options,
+    on_header: H,
+    on_progress: P,
+    canceled: C,
+}
+
+#[derive(Debug, Clone)]
+struct Options {
+    settings: Settings,
+    busy_timeout: Duration,
+    window: u64,
+    retries: u32,
+    wait: Duration,
+    compress: bool,
+}
+
+impl Default for Receiver {
+    fn default() -> Self {
+        let options = Options {
+            settings: Settings::default(),
+            busy_timeout: Timeouts::default().busy,
+            window: DEFAULT_WINDOW,
+            retries: DEFAULT_RETRIES,
+            wait: Duration::ZERO,
+            compress: false,
+        };
+        Self { options, on_header: |_| Ok(()), on_progress: |_| (), canceled: pending() }
+    }
+}
+
+impl Receiver {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<H, P, C> Receiver<H, P, C>
+where
+    H: FnMut(DataUpload) -> Result<(), String>,
+    P: FnMut(Progress),
+    C: Future,
+{
+    /// What the receiver is willing to take. A pull asks for pieces that fit its message size.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.options.settings.limits = limits;
+        self
+    }
+
+    /// Refuses any other payload, at its offer.
+    pub fn expected_digest(mut self, digest: Digest) -> Self {
+        self.options.settings.expected_digest = Some(digest);
+        self
+    }
+
+    /// How many bytes the sender may have on their way; 8 MiB by default, and at least one piece.
+    ///
+    /// It bounds what queues in the transport, and the memory that a transfer to a file takes. A
+    /// link is filled by its rate times its round trip, plus two pieces.
+    pub fn window(mut self, bytes: u64) -> Self {
+        self.options.window = bytes;
+        self
+    }
+
+    /// How long the sender may be silent, from its offer on; 60 seconds by default.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.options.settings.stall_timeout = timeout;
+        self
+    }
+
+    /// As [`Sender::busy_timeout`](super::Sender::busy_timeout).
+    pub fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.options.busy_timeout = timeout;
+        self
+    }
+
+    /// For a pull: as [`Sender::retries`](super::Sender::retries).
+    pub fn retries(mut self, count: u32) -> Self {
+        self.options.retries = count;
+        self
+    }
+
+    /// For a pull: how long the server waits for a payload that is known to be stored but does not
+    /// show yet; by default not at all. A server waits no longer than its busy timeout.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.options.wait = wait;
+        self
+    }
+
+    /// For a pull: asks the server to compress; see [`Sender::compress`](super::Sender::compress).
+    #[cfg(feature = "zstd")]
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.options.compress = compress;
+        self
+    }
+
+    /// Accepts or refuses an offer that has passed the limits. The sender hears the reason.
+    pub fn on_header<F: FnMut(DataUpload) -> Result<(), String>>(self, on_header: F) -> Receiver<F, P, C> {
+        Receiver { options: self.options, on_header, on_progress: self.on_progress, canceled: self.canceled }
+    }
+
+    /// Is called as pieces are written.
+    pub fn on_progress<F: FnMut(Progress)>(self, on_progress: F) -> Receiver<H, F, C> {
+        Receiver { options: self.options, on_header: self.on_header, on_progress, canceled: self.canceled }
+    }
+
+    /// Fails with [`Error::Canceled`], and tells the sender, if `canceled` completes before the
+    /// last piece is written.
+    pub fn cancel_on<F: Future>(self, canceled: F) -> Receiver<H, P, F> {
+        Receiver { options: self.options, on_header: self.on_header, on_progress: self.on_progress, canceled }
+    }
+
+    /// Receives one payload into memory, where nothing is skipped or resumed, and the receipt
+    /// means only verified.
+    ///
+    /// # Errors
+    ///
+    /// If the offer, a piece or the payload is refused; the session fails, ends or stalls; or the
+    /// transfer is canceled. The sender is told where possible.
+    pub async fn receive<E: Into<BoxError>>(
+        self,
+        sink: impl Sink<Frame, Error: Into<BoxError>>,
+        stream: impl Stream<Item = Result<Frame, E>>,
+    ) -> Result<(Payload, Outcome), Error> {
+        self.retries(0).run(once(sink, stream), None, Limit::MemorySize, |_| Landing::memory()).await
+    }
+
+    /// Receives one payload into a file, unless that file is the payload already.
+    ///
+    /// # Errors
+    ///
+    /// As [`receive`](Self::receive), and if the file cannot be written.
+    pub async fn receive_file<E: Into<BoxError>>(
+        self,
+        sink: impl Sink<Frame, Error: Into<BoxError>>,
+        stream: impl Stream<Item = Result<Frame, E>>,
+        path: impl AsRef<Path>,
+    ) -> Result<(VerifiedFile, Outcome), Error> {
+        let path = path.as_ref();
+        self.retries(0).run(once(sink, stream), None, Limit::FileSize, |offer| Landing::file(path, offer)).await
+    }
+
+    /// Asks a server for the payload with this digest, and receives it into a file.
+    ///
+    /// # Errors
+    ///
+    /// As [`receive_file`](Self::receive_file), and [`Error::Refused`] if the server does not have
+    /// the payload or will not give it.
+    pub async fn pull<E: Into<BoxError>>(
+        self,
+        sink: impl Sink<Frame, Error: Into<BoxError>>,
+        stream: impl Stream<Item = Result<Frame, E>>,
+        digest: Digest,
+        path: impl AsRef<Path>,
+    ) -> Result<(VerifiedFile, Outcome), Error> {
+        self.retries(0).pull_with_retry(once(sink, stream), digest, path).await
+    }
+
+    /// Like [`pull`](Self::pull), but calls `connect` for a new session until it is done.
+    ///
+    /// # Errors
+    ///
+    /// The last attempt's error, when it is not [retryable](Error::is_retryable) or the
+    /// [retries](Self::retries) are used up.
+    pub async fn pull_with_retry<F, Si, St, E, ConnectError>(
+        self,
+        connect: impl FnMut() -> F,
+        digest: Digest,
+        path: impl AsRef<Path>,
+    ) -> Result<(VerifiedFile, Outcome), Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        Si: Sink<Frame, Error: Into<BoxError>>,
+        St: Stream<Item = Result<Frame, E>>,
+        E: Into<BoxError>,
+        ConnectError: Into<BoxError>,
+    {
+        let Options { settings, wait, compress, .. } = &self.options;
+        let pull =
+            Pull { digest, max_message_size: settings.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
+        // Here the receiver is the one who knows that its attempts are one transfer.
+        let (path, id) = (path.as_ref(), fastrand::u128(..));
+        self.expected_digest(digest)
+            .run(connect, Some(pull), Limit::FileSize, |offer| Landing::file(path, Offer { id, ..offer }))
+            .await
+    }
+
+    async fn run<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
+        self,
+        mut connect: impl FnMut() -> F,
+        pull: Option<Pull>,
+        size_limit: Limit,
+        mut landing: impl FnMut(Offer) -> L,
+    ) -> Result<(T, Outcome), Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        L: Future<Output = Result<Landing<T>, Error>>,
+    {
+        let Self { options, mut on_header, on_progress, canceled } = self;
+        let timeouts =
+            Timeouts { stall: options.settings.stall_timeout, busy: options.busy_timeout.saturating_add(options.wait) };
+        let (mut tally, mut canceled) = (Tally::new(on_progress), pin!(canceled.fuse()));
+        let (mut retry, budget) = (Retry::new(options.retries), Budget::new(options.window, options.window));
+        let span = tracing::info_span!("receive_two_way");
+        loop {
+            let attempt = async {
+                let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
+                let mut session = Session::new(sink, stream, timeouts, canceled.as_mut());
+                if let Some(pull) = pull {
+                    session.queue(Control::Pull(pull));
+                    session.progress();
+                }
+                let result = match session.next_frame().await {
+                    Ok(Frame::TwoWay(TwoWay(Control::Offer(offer)))) => {
+                        let landing = async {
+                            on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
+                            landing(offer).await
+                        };
+                        accept(&mut session, offer, (&options.settings, size_limit, &budget), landing, &mut tally).await
+                    }
+                    Ok(other) => Err(other.unexpected("a two-way offer").into()),
+                    Err(error) => Err(error),
+                };
+                session.conclude(result).await
+            };
+            match attempt.instrument(span.clone()).await {
+                Ok(received) => return Ok(received),
+                Err(error) => retry.pause(error, tally.furthest(), canceled.as_mut()).await?,
+            }
+        }
+    }
+}
+
+impl<H, P, C> fmt::Debug for Receiver<H, P, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").field("options", &self.options).finish_non_exhaustive()
+    }
+}

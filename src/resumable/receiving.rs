@@ -1,0 +1,163 @@
+//! One attempt, on the receiver's side.
+
+use futures::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
+
+use super::{
+    Budget, FrameSink, FrameStream, Landing, Outcome, Session, Tally,
+    budget::Lease,
+    compression,
+    decide::{self, Arrival, ExpectPieces, ExpectStart},
+};
+use crate::{
+    protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Hasher, Indexer, Limit, Offer, State, TwoWay},
+    transfer::{
+        BLOCK_SIZE, Destination, Error, FileSource, Pipeline, Progress, Settings, Source, Task, blocking, index,
+    },
+};
+
+/// The blocks that are being read or hashed at one time, when a partial is hashed again.
+const REHASH_MEMORY: u64 = 6 * BLOCK_SIZE as u64;
+
+/// Answers `offer` and takes the payload. `landing` is polled only if the offer passes the limits.
+pub(crate) async fn accept<T>(
+    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    offer: Offer,
+    (settings, size_limit, budget): (&Settings, Limit, &Budget),
+    landing: impl Future<Output = Result<Landing<T>, Error>>,
+    tally: &mut Tally<impl FnMut(Progress)>,
+) -> Result<(T, Outcome), Error> {
+    let assembly = settings.open(offer.header, size_limit)?;
+    decide::check_offer(&offer, &settings.limits)?;
+    session.progress();
+    let (output, start) = match session.busy_with(landing).await? {
+        Landing::Present(output) => (output, None),
+        Landing::Absent { mut destination, held } => {
+            let (mut state, mut lease, assembly) =
+                match negotiate(session, offer, assembly, budget, held, &mut *destination).await {
+                    Ok(agreed) => agreed,
+                    Err(error) => {
+                        let _ = destination.close().await;
+                        return Err(error);
+                    }
+                };
+            let start = state.received();
+            let mut pipeline = Pipeline::new(assembly, destination);
+            if let Err(error) = take_pieces(session, offer, &mut state, &mut pipeline, &mut lease, tally).await {
+                return Err(pipeline.abandon(error).await);
+            }
+            drop(lease);
+            (session.busy_to_the_end(pipeline.finish()).await?, Some(start))
+        }
+    };
+    session.send_last(Control::Receipt { digest: offer.header.digest(), already_present: start.is_none() }).await;
+    Ok((output, tally.outcome(offer.header, start)))
+}
+
+/// Agrees on the offset to go on from. What is held is hashed again: no stored state is trusted.
+async fn negotiate<T>(
+    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    offer: Offer,
+    mut assembly: Assembly,
+    budget: &Budget,
+    held: Option<FileSource>,
+    destination: &mut dyn Destination<Output = T>,
+) -> Result<(ExpectPieces, Lease, Assembly), Error> {
+    let piece_size = offer.piece_len(0).max(1);
+    let needed = if held.is_some() { piece_size.max(REHASH_MEMORY) } else { piece_size };
+    let mut lease = session.busy_with(budget.lease(needed)).await?;
+    let mut prefix = Indexer::new(offer.piece_size);
+    if let Some(held) = held {
+        let rehashed = async { Ok(index(held.read(Hasher::default(), BLOCK_SIZE), prefix.clone()).await) };
+        // A partial that cannot be read is as good as none.
+        prefix = session.busy_with(rehashed).await?.unwrap_or(prefix);
+    }
+    let accept = Accept {
+        offset: prefix.hasher.offset(),
+        state: prefix.hasher.state().unwrap_or(State::INITIAL),
+        window: lease.window(piece_size, 0),
+        zstd: offer.zstd && compression::AVAILABLE,
+    };
+    session.queue(Control::Accept(accept));
+    session.start_streaming();
+    let frame = loop {
+        match session.next_frame().await? {
+            Frame::TwoWay(TwoWay(Control::Offer(repeated))) if repeated == offer => session.no_progress()?,
+            frame => break frame,
+        }
+    };
+    let state = ExpectStart { offer, accept }.handle(frame)?;
+    tracing::debug!(accepted = accept.offset, start = state.received(), zstd = accept.zstd, "transfer starts");
+    if state.received() == accept.offset {
+        assembly.resume(prefix, state.next_index());
+    }
+    // Writes wait behind this, and fail if it has failed.
+    destination.truncate(state.received());
+    session.progress();
+    Ok((state, lease, assembly))
+}
+
+/// Returns when every piece has been checked and written. The window bounds what is in flight.
+async fn take_pieces<T>(
+    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    offer: Offer,
+    state: &mut ExpectPieces,
+    pipeline: &mut Pipeline<T>,
+    lease: &mut Lease,
+    tally: &mut Tally<impl FnMut(Progress)>,
+) -> Result<(), Error> {
+    let mut expanding: FuturesOrdered<Task<ChunkPiece>> = FuturesOrdered::new();
+    tally.reached(state.received(), offer.header);
+    let error = loop {
+        let working = !pipeline.is_idle() || !expanding.is_empty();
+        if pipeline.assembly().has_all_pieces() && !working {
+            return Ok(());
+        }
+        tokio::select! {
+            biased;
+            settled = pipeline.settle() => {
+                settled?;
+                session.progress();
+                tally.reached(pipeline.assembly().settled_bytes(), offer.header);
+            }
+            Some(piece) = expanding.next() => pipeline.push(piece?)?,
+            arrival = next_arrival(session, state, working) => match arrival {
+                Ok(Some(Arrival { piece, len, compressed })) => {
+                    tally.moved(len as u64);
+                    expanding.push_back(match compressed {
+                        true => blocking(move || Ok(compression::expand(piece, len)?)),
+                        false => Task::ready(Ok(piece)),
+                    });
+                }
+                Ok(None) => {}
+                Err(error) => break error,
+            },
+        }
+        let consumed = pipeline.assembly().settled_bytes();
+        if session.is_drained() {
+            let window = lease.window(offer.piece_len(0), state.promised(consumed));
+            if let Some(grant) = state.grant(consumed, window) {
+                session.queue(grant);
+            }
+        }
+    };
+    // What did arrive is worth keeping for the next attempt.
+    while let Some(piece) = expanding.next().await {
+        pipeline.push(piece?)?;
+    }
+    Err(error)
+}
+
+/// Cancel safe.
+async fn next_arrival(
+    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    state: &mut ExpectPieces,
+    working: bool,
+) -> Result<Option<Arrival>, Error> {
+    let Some(frame) = session.next(working).await? else { return Ok(None) };
+    let arrival = state.handle(frame)?;
+    match arrival {
+        Some(_) => session.progress(),
+        None => session.no_progress()?,
+    }
+    Ok(arrival)
+}

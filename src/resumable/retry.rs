@@ -1,0 +1,64 @@
+//! When to try again.
+
+use std::{pin::Pin, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use futures::future::FusedFuture;
+
+use crate::transfer::{BoxError, Error, Watchdog};
+
+pub(super) const DEFAULT_RETRIES: u32 = 8;
+
+pub(super) struct Retry {
+    policy: ExponentialBuilder,
+    pauses: ExponentialBackoff,
+    furthest: u64,
+}
+
+impl Retry {
+    pub(super) fn new(retries: u32) -> Self {
+        let policy = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_secs(5))
+            .with_max_times(retries as usize)
+            .with_jitter();
+        Self { policy, pauses: policy.build(), furthest: 0 }
+    }
+
+    /// Waits for the next attempt, or returns `error` if there is to be none.
+    ///
+    /// Only getting further than ever before resets the count, so retrying always ends.
+    pub(super) async fn pause(
+        &mut self,
+        error: Error,
+        furthest: u64,
+        canceled: Pin<&mut impl FusedFuture>,
+    ) -> Result<(), Error> {
+        if furthest > self.furthest {
+            self.furthest = furthest;
+            self.pauses = self.policy.build();
+        }
+        let Some(pause) = self.pauses.next().filter(|_| error.is_retryable() && !canceled.is_terminated()) else {
+            return Err(error);
+        };
+        tracing::info!(error = &error as &dyn std::error::Error, ?pause, "retrying");
+        tokio::select! {
+            () = tokio::time::sleep(pause) => Ok(()),
+            _ = canceled => Err(Error::Canceled),
+        }
+    }
+}
+
+pub(super) async fn connect<T, E: Into<BoxError>>(
+    connecting: impl Future<Output = Result<T, E>>,
+    timeout: Duration,
+    canceled: Pin<&mut impl FusedFuture>,
+) -> Result<T, Error> {
+    let watchdog = Watchdog::started(timeout);
+    tokio::select! {
+        biased;
+        _ = canceled => Err(Error::Canceled),
+        connected = connecting => connected.map_err(Error::transport),
+        error = watchdog.expired() => Err(error),
+    }
+}

@@ -1,0 +1,156 @@
+use std::{
+    fmt,
+    future::{Pending, pending, ready},
+    pin::pin,
+    time::Duration,
+};
+
+use futures::{FutureExt, Sink, Stream};
+use tracing::Instrument;
+
+use super::{
+    Outcome, Session, Tally, Timeouts, offer,
+    retry::{self, DEFAULT_RETRIES, Retry},
+};
+use crate::{BoxError, Error, Frame, Progress, Upload};
+
+/// The options of a two-way send. Its peer is a [`Receiver`](super::Receiver) or a
+/// [`store::Server`](crate::store::Server).
+///
+/// # Cancel safety
+///
+/// Dropping either future abandons the transfer. The receiver keeps its partial, or, if every
+/// piece had arrived, may still store the payload.
+#[derive(Clone)]
+#[must_use]
+pub struct Sender<P = fn(Progress), C = Pending<()>> {
+    options: Options,
+    on_progress: P,
+    canceled: C,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Options {
+    timeouts: Timeouts,
+    retries: u32,
+    compress: bool,
+}
+
+impl Default for Sender {
+    fn default() -> Self {
+        let options = Options { timeouts: Timeouts::default(), retries: DEFAULT_RETRIES, compress: false };
+        Self { options, on_progress: |_| (), canceled: pending() }
+    }
+}
+
+impl Sender {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl<P: FnMut(Progress), C: Future> Sender<P, C> {
+    /// How long the receiver may be silent, and how long connecting may take; 60 seconds by default.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeouts.stall = timeout;
+        self
+    }
+
+    /// How long either side may stay busy without progress, as when it queues, hashes a partial or
+    /// commits; 30 minutes by default.
+    pub fn busy_timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeouts.busy = timeout;
+        self
+    }
+
+    /// How often in a row [`send_with_retry`](Self::send_with_retry) tries again; 8 by default.
+    ///
+    /// The count starts anew whenever an attempt gets further than any before it. The pause doubles
+    /// from 100 ms to 5 s, and jitter adds up to as much again.
+    pub fn retries(mut self, count: u32) -> Self {
+        self.options.retries = count;
+        self
+    }
+
+    /// Offers to compress each piece with zstd. It costs about three hash passes, so it pays on
+    /// links slower than about 1 Gbit/s. A receiver without the `zstd` feature gets plain pieces.
+    #[cfg(feature = "zstd")]
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.options.compress = compress;
+        self
+    }
+
+    /// Is called as the receiver acknowledges bytes. A retry can set the position back.
+    pub fn on_progress<F: FnMut(Progress)>(self, on_progress: F) -> Sender<F, C> {
+        Sender { options: self.options, on_progress, canceled: self.canceled }
+    }
+
+    /// Fails with [`Error::Canceled`], and tells the receiver, when `canceled` completes.
+    pub fn cancel_on<F: Future>(self, canceled: F) -> Sender<P, F> {
+        Sender { options: self.options, on_progress: self.on_progress, canceled }
+    }
+
+    /// Makes one attempt on a session that is open. Neither half is closed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Refused`] with the receiver's reason; or if the session fails, ends or stalls, the
+    /// source fails, or the transfer is canceled.
+    pub async fn send<E: Into<BoxError>>(
+        self,
+        sink: impl Sink<Frame, Error: Into<BoxError>>,
+        stream: impl Stream<Item = Result<Frame, E>>,
+        upload: &Upload,
+    ) -> Result<Outcome, Error> {
+        self.retries(0).send_with_retry(once(sink, stream), upload).await
+    }
+
+    /// Calls `connect` for a new session until the payload is stored, resuming each time.
+    ///
+    /// # Errors
+    ///
+    /// The last attempt's error, when it is not [retryable](Error::is_retryable) or the
+    /// [retries](Self::retries) are used up.
+    pub async fn send_with_retry<F, Si, St, E, ConnectError>(
+        self,
+        mut connect: impl FnMut() -> F,
+        upload: &Upload,
+    ) -> Result<Outcome, Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        Si: Sink<Frame, Error: Into<BoxError>>,
+        St: Stream<Item = Result<Frame, E>>,
+        E: Into<BoxError>,
+        ConnectError: Into<BoxError>,
+    {
+        let Options { timeouts, retries, compress } = self.options;
+        let (mut tally, mut canceled) = (Tally::new(self.on_progress), pin!(self.canceled.fuse()));
+        let (mut retry, id) = (Retry::new(retries), fastrand::u128(..));
+        let span = tracing::info_span!("send_two_way", digest = %upload.digest(), size = upload.size());
+        loop {
+            let attempt = async {
+                let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
+                let mut session = Session::new(sink, stream, timeouts, canceled.as_mut());
+                let result = offer(&mut session, upload, id, compress, &mut tally).await;
+                session.conclude(result).await
+            };
+            match attempt.instrument(span.clone()).await {
+                Ok(outcome) => return Ok(outcome),
+                Err(error) => retry.pause(error, tally.furthest(), canceled.as_mut()).await?,
+            }
+        }
+    }
+}
+
+/// A way to connect that has only the one session.
+pub(super) fn once<Si, St>(sink: Si, stream: St) -> impl FnMut() -> std::future::Ready<Result<(Si, St), Error>> {
+    let mut session = Some((sink, stream));
+    move || ready(session.take().ok_or(Error::Disconnected))
+}
+
+impl<P, C> fmt::Debug for Sender<P, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").field("options", &self.options).finish_non_exhaustive()
+    }
+}

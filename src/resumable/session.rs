@@ -1,0 +1,188 @@
+//! One connection of a two-way transfer: its timers, its busy signals and its last word.
+
+use std::{
+    pin::{Pin, pin},
+    time::Duration,
+};
+
+use futures::{Sink, Stream, future::FusedFuture};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::{
+    protocol::{Control, Frame, TwoWay},
+    transfer::{BoxError, Duplex, Error, Event, FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog},
+};
+
+pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
+
+impl<S: Sink<Frame, Error: Into<BoxError>>> FrameSink for S {}
+
+pub(crate) trait FrameStream: Stream<Item = Result<Frame, Self::Failure>> {
+    type Failure: Into<BoxError>;
+}
+
+impl<S: Stream<Item = Result<Frame, E>>, E: Into<BoxError>> FrameStream for S {
+    type Failure = E;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Timeouts {
+    /// For a peer that is silent.
+    pub(crate) stall: Duration,
+    /// For a transfer that makes no progress, though one side says that it is busy.
+    pub(crate) busy: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { stall: STALL_TIMEOUT, busy: Duration::from_secs(30 * 60) }
+    }
+}
+
+pub(crate) struct Session<'c, Si, St, C> {
+    duplex: Duplex<Si, St, Frame>,
+    canceled: Pin<&'c mut C>,
+    stall: Watchdog,
+    patience: Watchdog,
+    busy_interval: Duration,
+    next_busy: Instant,
+    /// Pieces or grants may be on their way to us.
+    peer_is_streaming: bool,
+}
+
+impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> {
+    /// Its timers do not run until the first [`progress`](Self::progress).
+    pub(crate) fn new(sink: Si, stream: St, timeouts: Timeouts, canceled: Pin<&'c mut C>) -> Self {
+        Self {
+            duplex: Duplex::new(sink, stream),
+            canceled,
+            stall: Watchdog::new(timeouts.stall),
+            patience: Watchdog::new(timeouts.busy.max(timeouts.stall)),
+            busy_interval: (timeouts.stall / 4).clamp(Duration::from_millis(1), Duration::from_secs(1)),
+            next_busy: Instant::now(),
+            peer_is_streaming: false,
+        }
+    }
+
+    pub(crate) fn queue(&mut self, frame: impl Into<Frame>) {
+        self.duplex.queue(frame.into());
+        self.next_busy = Instant::now() + self.busy_interval;
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.duplex.is_drained()
+    }
+
+    pub(super) fn start_streaming(&mut self) {
+        self.peer_is_streaming = true;
+    }
+
+    pub(crate) fn progress(&mut self) {
+        self.stall.reset();
+        self.patience.reset();
+        self.next_busy = Instant::now() + self.busy_interval;
+    }
+
+    /// For a frame that moved nothing forward: a flood of those must not hold off the timers.
+    pub(super) fn no_progress(&self) -> Result<(), Error> {
+        self.stall.check().and(self.patience.check())
+    }
+
+    /// The next frame, or `None` when all that was queued has been flushed. Cancel safe.
+    ///
+    /// While this side is `working`, the peer is told so, and is not expected to speak.
+    pub(super) async fn next(&mut self, working: bool) -> Result<Option<Frame>, Error> {
+        loop {
+            let event = tokio::select! {
+                biased;
+                _ = &mut self.canceled => return Err(Error::Canceled),
+                () = sleep_until(self.next_busy), if working => None,
+                event = self.duplex.next() => Some(event?),
+                error = self.stall.expired(), if !working => return Err(error),
+                error = self.patience.expired() => return Err(error),
+            };
+            match event {
+                None if self.is_drained() => self.queue(Control::Busy),
+                None => self.next_busy = Instant::now() + self.busy_interval,
+                Some(Event::Received(Frame::TwoWay(TwoWay(Control::Busy)))) => {}
+                Some(Event::Received(Frame::TwoWay(TwoWay(Control::Refusal(refusal))))) => {
+                    return Err(Error::Refused(refusal));
+                }
+                Some(Event::Received(frame)) => return Ok(Some(frame)),
+                Some(Event::Drained) => return Ok(None),
+                Some(Event::Ended) => return Err(Error::Disconnected),
+            }
+            self.stall.reset();
+            self.patience.check()?;
+        }
+    }
+
+    pub(crate) async fn next_frame(&mut self) -> Result<Frame, Error> {
+        loop {
+            if let Some(frame) = self.next(false).await? {
+                return Ok(frame);
+            }
+        }
+    }
+
+    /// Runs `work`, for which the peer waits, and gives it up if the session fails.
+    pub(crate) async fn busy_with<T>(&mut self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        self.while_busy(pin!(work)).await?
+    }
+
+    /// Runs `work` to its end, whatever becomes of the session.
+    pub(super) async fn busy_to_the_end<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
+        match self.while_busy(work.as_mut()).await {
+            Ok(result) => result,
+            Err(_) => work.await,
+        }
+    }
+
+    async fn while_busy<T>(&mut self, mut work: Pin<&mut impl Future<Output = T>>) -> Result<T, Error> {
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut work => {
+                    self.progress();
+                    return Ok(result);
+                }
+                // The peer has nothing to say now, so a frame is one that the link repeated.
+                frame = self.next(true) => frame.and_then(|_| self.patience.check())?,
+            }
+        }
+    }
+
+    /// Sends the receipt. What the peer sends next is no longer ours to read, and if the receipt is
+    /// lost, the payload is stored all the same.
+    pub(super) async fn send_last(&mut self, receipt: Control) {
+        self.queue(receipt);
+        self.progress();
+        tokio::select! {
+            biased;
+            _ = self.duplex.flush() => {}
+            _ = &mut self.canceled => {}
+            _ = self.stall.expired() => {}
+        }
+    }
+
+    /// Ends the session, and tells the peer if it ends in a failure.
+    pub(crate) async fn conclude<T>(mut self, result: Result<T, Error>) -> Result<T, Error> {
+        let Some(refusal) = result.as_ref().err().and_then(Error::refusal) else {
+            return result;
+        };
+        self.queue(Control::Refusal(refusal));
+        let farewell = async {
+            loop {
+                match self.duplex.next().await {
+                    // Closing a socket with unread input resets it, which could lose the refusal.
+                    Ok(Event::Drained) if self.peer_is_streaming => {}
+                    Ok(Event::Received(_)) => {}
+                    Ok(Event::Drained | Event::Ended) | Err(_) => break,
+                }
+            }
+        };
+        let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
+        result
+    }
+}
