@@ -10,6 +10,8 @@ pub mod archive;
 mod disk;
 mod protocol;
 pub mod provisioner;
+pub mod resumable;
+pub mod store;
 mod transfer;
 pub mod transport;
 

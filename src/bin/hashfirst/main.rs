@@ -1,9 +1,14 @@
 //! The command line: arguments and printing.
 
+mod address;
+mod client;
+mod listener;
 mod one_way;
 mod output;
+mod pace;
 mod size;
 mod stdio;
+mod store;
 
 use std::process::ExitCode;
 
@@ -28,6 +33,15 @@ enum Command {
     Send(one_way::SendArguments),
     /// Read frames from stdin into a file, and print its digest
     Receive(one_way::ReceiveArguments),
+    /// Answer push and pull from a store
+    Serve(store::ServeArguments),
+    /// Store a file on a server, resuming if the link breaks
+    Push(client::PushArguments),
+    /// Fetch a payload from a server by its digest, resuming if the link breaks
+    Pull(client::PullArguments),
+    /// Look after a store
+    #[command(subcommand)]
+    Store(store::StoreCommand),
 }
 
 type Outcome = Result<(), BoxError>;
@@ -50,6 +64,10 @@ fn run_to_end(command: Command) -> Outcome {
         match command {
             Command::Send(arguments) => one_way::send(arguments, interrupted).await,
             Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
+            Command::Serve(arguments) => store::serve(arguments, interrupted).await,
+            Command::Push(arguments) => client::push(arguments, interrupted).await,
+            Command::Pull(arguments) => client::pull(arguments, interrupted).await,
+            Command::Store(command) => store::maintain(command, interrupted).await,
         }
     });
     // A read of stdin cannot be interrupted, so it is not waited for.

@@ -1,0 +1,80 @@
+//! Where a server listens, and how a client gets a session with one.
+
+use std::{fmt, io, path::PathBuf, pin::Pin, process::Stdio, str::FromStr};
+
+use futures::{Sink, Stream, StreamExt};
+use hashfirst::{
+    Error, Frame, Limits,
+    transport::{FrameReader, FrameWriter, byte_stream},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, UnixStream},
+    process::Command,
+};
+
+pub type FrameSink = Pin<Box<dyn Sink<Frame, Error = Error> + Send>>;
+pub type FrameStream = Pin<Box<dyn Stream<Item = Result<Frame, Error>> + Send>>;
+pub type Link = (FrameSink, FrameStream);
+
+#[derive(Clone)]
+pub enum Address {
+    Unix(PathBuf),
+    Tcp(String),
+}
+
+impl FromStr for Address {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text.strip_prefix("unix:"), text.rsplit_once(':')) {
+            (Some(path), _) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            (None, Some((host, port))) if !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok() => {
+                Ok(Self::Tcp(text.into()))
+            }
+            _ => Err("expected unix:PATH or HOST:PORT"),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::Tcp(address) => f.write_str(address),
+        }
+    }
+}
+
+impl Address {
+    pub async fn connect(&self, limits: &Limits) -> io::Result<Link> {
+        let link = match self {
+            Self::Unix(path) => UnixStream::connect(path).await.map(|socket| link(socket, limits)),
+            Self::Tcp(address) => TcpStream::connect(address).await.and_then(|socket| tcp_link(socket, limits)),
+        };
+        link.map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {self}: {error}")))
+    }
+}
+
+pub fn link(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Link {
+    let (sink, stream) = byte_stream(socket, limits);
+    (Box::pin(sink), Box::pin(stream))
+}
+
+pub fn tcp_link(socket: TcpStream, limits: &Limits) -> io::Result<Link> {
+    socket.set_nodelay(true)?;
+    Ok(link(socket, limits))
+}
+
+/// A session with a shell command, which lives as long as the session's stream.
+pub fn exec(script: &str, limits: &Limits) -> io::Result<Link> {
+    let mut child = Command::new("sh")
+        .args(["-c", script])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let frames = FrameReader::new(output, limits).inspect(move |_| _ = child.id());
+    Ok((Box::pin(FrameWriter::new(input, limits)), Box::pin(frames)))
+}

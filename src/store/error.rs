@@ -1,0 +1,55 @@
+use std::time::Duration;
+
+use crate::protocol::{Digest, Reason, Refusal};
+
+/// Why a [`Store`](super::Store) could not do what it was asked.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what its fields mean")]
+pub enum Error {
+    /// The back end does not show the payload now.
+    #[error("{digest} was not found")]
+    #[non_exhaustive]
+    NotFound { digest: Digest },
+    /// The back end answered throughout a wait, but never showed the payload.
+    #[error("{digest} is not visible yet, after {waited:?}")]
+    #[non_exhaustive]
+    NotVisibleYet { digest: Digest, waited: Duration },
+    /// The payload does not fit.
+    #[error("{size} bytes do not fit: {used} of the quota of {quota} are in use (StoreOptions::quota)")]
+    #[non_exhaustive]
+    QuotaExceeded { size: u64, used: u64, quota: u64 },
+    /// The location or a setting cannot be used.
+    #[error("cannot open the store: {reason}")]
+    #[non_exhaustive]
+    InvalidLocation { reason: String },
+    /// The disk, the back end or the upload failed.
+    #[error(transparent)]
+    Failed(#[from] crate::Error),
+}
+
+impl Error {
+    /// Whether asking again later could succeed.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Failed(error) => error.is_retryable(),
+            Self::NotVisibleYet { .. } => true,
+            Self::NotFound { .. } | Self::QuotaExceeded { .. } | Self::InvalidLocation { .. } => false,
+        }
+    }
+
+    pub(super) fn location(reason: impl ToString) -> Self {
+        Self::InvalidLocation { reason: reason.to_string() }
+    }
+
+    /// As the end of a transfer, which the peer will hear of.
+    pub(super) fn into_transfer_error(self) -> crate::Error {
+        crate::Error::Declined(match self {
+            Self::Failed(error) => return error,
+            Self::NotFound { digest } => Refusal::new(Reason::NotFound, digest),
+            Self::NotVisibleYet { digest, .. } => Refusal::new(Reason::NotVisibleYet, digest),
+            Self::QuotaExceeded { quota, .. } => Refusal::over(Reason::Quota, quota),
+            Self::InvalidLocation { .. } => Refusal::new(Reason::Storage, ""),
+        })
+    }
+}

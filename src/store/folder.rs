@@ -1,0 +1,120 @@
+//! A store in a local folder.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use futures::FutureExt;
+
+use super::{
+    Entry,
+    backend::{Answer, Backend, DAMAGED, Object, PAYLOADS, digest_at, key},
+};
+use crate::{
+    disk::{self, AtPath, Staged, Target, folder_of, if_exists},
+    protocol::{Digest, Hasher},
+    transfer::{Blocks, Error, FileSource, Source, blocking},
+};
+
+pub(super) struct Folder {
+    pub(super) root: PathBuf,
+}
+
+fn reading<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Answer<'static, T> {
+    blocking(|| job().map_err(Error::Source)).boxed()
+}
+
+fn writing(job: impl FnOnce() -> io::Result<()> + Send + 'static) -> Answer<'static, ()> {
+    blocking(|| job().map_err(Error::Destination)).boxed()
+}
+
+impl Backend for Folder {
+    fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
+        let (path, aside) = (self.root.join(key(digest)), self.root.join(DAMAGED).join(digest.to_string()));
+        reading(move || {
+            let Some(file) = if_exists(File::open(&path)).at(&path)? else { return Ok(None) };
+            let found = file.metadata().at(&path)?;
+            let source = FileSource::unwatched(Arc::new(file), found.len());
+            Ok(Some(Arc::new(StoredFile { source, inode: found.ino(), path, aside }) as Arc<dyn Object>))
+        })
+    }
+
+    fn commit(&self, digest: Digest, staged: Staged) -> Answer<'_, ()> {
+        let path = self.root.join(key(digest));
+        writing(move || {
+            disk::create_folder(folder_of(&path))?;
+            staged.publish(&Target::resolve(&path)?).map(drop)
+        })
+    }
+
+    fn remove(&self, digest: Digest) -> Answer<'_, ()> {
+        let path = self.root.join(key(digest));
+        writing(move || {
+            if_exists(fs::remove_file(&path)).at(&path)?.map_or(Ok(()), |()| disk::sync_folder(folder_of(&path)))
+        })
+    }
+
+    fn list(&self) -> Answer<'_, Vec<Entry>> {
+        let payloads = self.root.join(PAYLOADS);
+        reading(move || {
+            let mut entries = Vec::new();
+            for folder in paths_in(&payloads)?.iter().filter(|folder| folder.is_dir()) {
+                for path in paths_in(folder)? {
+                    if let Some(digest) = digest_at(&path.to_string_lossy())
+                        && let Some(found) = if_exists(path.metadata()).at(&path)?
+                    {
+                        entries.push(Entry { digest, size: found.len() });
+                    }
+                }
+            }
+            Ok(entries)
+        })
+    }
+}
+
+fn paths_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = if_exists(fs::read_dir(folder)).at(folder)?.into_iter().flatten();
+    entries.map(|entry| Ok(entry.at(folder)?.path())).collect()
+}
+
+struct StoredFile {
+    source: FileSource,
+    inode: u64,
+    path: PathBuf,
+    aside: PathBuf,
+}
+
+impl Source for StoredFile {
+    fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
+        self.source.read(from, piece_size)
+    }
+}
+
+impl Object for StoredFile {
+    fn size(&self) -> u64 {
+        self.source.size()
+    }
+
+    fn make_durable(&self) -> Answer<'_, ()> {
+        // Its writer synced the file before the rename, but may not have synced the folder yet.
+        let path = self.path.clone();
+        writing(move || disk::sync_folder(folder_of(&path)))
+    }
+
+    fn set_aside(&self) -> Answer<'_, ()> {
+        let (inode, path, aside) = (self.inode, self.path.clone(), self.aside.clone());
+        writing(move || {
+            if if_exists(path.metadata()).at(&path)?.is_none_or(|found| found.ino() != inode) {
+                return Ok(());
+            }
+            // On a full disk it is better lost than served again.
+            let moved = disk::create_folder(folder_of(&aside)).and_then(|()| disk::rename(&path, &aside));
+            if_exists(moved.or_else(|_| fs::remove_file(&path))).at(&path)?;
+            disk::sync_folder(folder_of(&path))
+        })
+    }
+}

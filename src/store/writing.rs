@@ -1,0 +1,89 @@
+//! How a payload gets into a store: through a partial, verified before the back end sees it.
+
+use futures::TryStreamExt;
+
+use super::{Error, Store};
+use crate::{
+    disk::{Claim, Partial, Staged},
+    protocol::{Assembly, DataUpload, Hasher, Limit, Limits, Offer, Verified},
+    resumable::{Landing, Outcome, Tally},
+    transfer::{Pipeline, Upload, blocking, lock},
+};
+
+impl Store {
+    pub(super) async fn store(&self, upload: &Upload) -> Result<Outcome, Error> {
+        let (header, mut tally) = (upload.header(), Tally::new(drop));
+        let limits = Limits::default().max_file_size(u64::MAX).max_pieces(u32::MAX);
+        let assembly = Assembly::new(header, &limits, Limit::FileSize).map_err(crate::Error::from)?;
+        let offer = Offer { header, piece_size: upload.layout.piece_size, id: fastrand::u128(..), zstd: false };
+        let Landing::Absent { mut destination, .. } = self.landing(offer).await? else {
+            return Ok(tally.outcome(header, None));
+        };
+        destination.truncate(0).await?;
+        let mut pipeline = Pipeline::new(assembly, destination);
+        if let Err(error) = pour(upload, &mut pipeline).await {
+            return Err(pipeline.abandon(error).await.into());
+        }
+        pipeline.finish().await?;
+        tally.moved(header.size());
+        Ok(tally.outcome(header, Some(0)))
+    }
+
+    pub(super) async fn landing(&self, offer: Offer) -> Result<Landing<()>, Error> {
+        if self.holds(offer.header).await? {
+            return Ok(Landing::Present(()));
+        }
+        self.expire_partials().await?;
+        let admitted = match &self.0.quota {
+            Some(quota) => Some(quota.admit(&offer, &*self.0.backend, &self.0.partials).await?),
+            None => None,
+        };
+        let folder = self.0.partials.clone();
+        let claim = blocking(move || Claim::new(&folder, &offer, None).map_err(crate::Error::Destination)).await?;
+        // From here on the partial itself holds the room.
+        drop(admitted);
+        let store = self.clone();
+        // A task, so that a dropped future leaves no multipart upload open and no quota taken.
+        let commit = move |staged: Staged, verified: Verified| async move {
+            tokio::spawn(store.commit(staged, verified.header())).await.unwrap_or(Err(crate::Error::Canceled))
+        };
+        Ok(Landing::partial(claim, &offer, commit).await?)
+    }
+
+    async fn holds(&self, header: DataUpload) -> Result<bool, crate::Error> {
+        if lock(&self.0.doubted).contains(&header.digest()) {
+            return Ok(false);
+        }
+        // With another size, either the copy or the offer is wrong. Verifying the offer tells which.
+        match self.0.backend.open(header.digest()).await?.filter(|object| object.size() == header.size()) {
+            Some(object) => object.make_durable().await.map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    async fn commit(self, staged: Staged, header: DataUpload) -> Result<(), crate::Error> {
+        let digest = header.digest();
+        let committing = async { self.0.backend.commit(digest, staged).await };
+        match &self.0.quota {
+            Some(quota) => quota.count(header, committing).await?,
+            None => committing.await?,
+        }
+        lock(&self.0.doubted).remove(&digest);
+        blocking(move || {
+            Partial::remove_idle_of(&self.0.partials, digest);
+            Ok(())
+        })
+        .await
+    }
+}
+
+async fn pour(upload: &Upload, pipeline: &mut Pipeline<()>) -> Result<(), crate::Error> {
+    let mut pieces = upload.pieces(Hasher::default());
+    while let Some(piece) = pieces.try_next().await? {
+        pipeline.push(piece)?;
+        while !pipeline.has_room() {
+            pipeline.settle().await?;
+        }
+    }
+    Ok(())
+}
