@@ -1,0 +1,120 @@
+//! A link that does to each message what a test decides.
+
+use std::{
+    future::{Ready, pending, ready},
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{
+    StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+    stream::{self, BoxStream},
+};
+use hashfirst::{
+    Error, Frame, Limits, VerifiedFile,
+    resumable::{Outcome, Receiver},
+    transport::{MessageSink, MessageStream, messages},
+};
+use tokio::task::JoinSet;
+
+pub type End = (MessageSink<UnboundedSender<Bytes>>, MessageStream<BoxStream<'static, Result<Bytes, Error>>>);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fate {
+    Pass,
+    Drop,
+    Repeat,
+    Delay(Duration),
+    FlipBit(usize),
+    /// Both ends see the link close.
+    Cut,
+    /// The link stays open, and carries nothing more.
+    Silence,
+}
+
+/// What a rule is shown.
+pub struct Passing {
+    pub to_receiver: bool,
+    /// The number of its member of `Frame`, in `hashfirst.proto`.
+    pub kind: u64,
+    pub frame: Frame,
+}
+
+pub const GRANT: u64 = 1005;
+pub const RECEIPT: u64 = 1006;
+
+impl Passing {
+    pub fn is_piece(&self, index: u32) -> bool {
+        matches!(&self.frame, Frame::Piece(piece) if piece.index() == index)
+    }
+}
+
+pub fn link(mut rule: impl FnMut(Passing) -> Fate + Send + 'static) -> (End, End) {
+    let [(near_sink, up), (far_sink, down), (to_far, far_stream), (to_near, near_stream)] =
+        [(); 4].map(|()| unbounded::<Bytes>());
+    tokio::spawn(async move {
+        let tagged = |side: UnboundedReceiver<Bytes>, up| {
+            side.map(move |message| Some((up, message))).chain(stream::iter([None]))
+        };
+        let mut both = stream::select(tagged(up, true), tagged(down, false));
+        while let Some(Some((to_receiver, mut message))) = both.next().await {
+            let kind = prost::encoding::decode_varint(&mut message.clone()).unwrap() >> 3;
+            let deliver = |message| _ = if to_receiver { &to_far } else { &to_near }.unbounded_send(message);
+            match rule(Passing { to_receiver, kind, frame: Frame::decode(message.clone()).unwrap() }) {
+                Fate::Pass => {}
+                Fate::Drop => continue,
+                Fate::Repeat => deliver(message.clone()),
+                Fate::Delay(delay) => tokio::time::sleep(delay).await,
+                Fate::FlipBit(bit) => {
+                    let mut bytes = message.to_vec();
+                    bytes[bit / 8 % message.len()] ^= 1 << (bit % 8);
+                    message = bytes.into();
+                }
+                Fate::Cut => return,
+                Fate::Silence => pending().await,
+            }
+            deliver(message);
+        }
+    });
+    let end = |sink, stream: UnboundedReceiver<Bytes>| messages(sink, stream.map(Ok).boxed(), &Limits::default());
+    (end(near_sink, near_stream), end(far_sink, far_stream))
+}
+
+/// A rule that deals `fate` to the first message that `matches`.
+pub fn once(mut matches: impl FnMut(&Passing) -> bool + Send, fate: Fate) -> impl FnMut(Passing) -> Fate + Send {
+    let mut fate = Some(fate);
+    move |passing| fate.take_if(|_| matches(&passing)).unwrap_or(Fate::Pass)
+}
+
+pub type Received = Result<(VerifiedFile, Outcome), Error>;
+
+/// Starts a receiver for every connection, behind links that share one rule.
+pub struct Host {
+    receiver: Receiver,
+    out: Arc<Path>,
+    rule: Arc<Mutex<dyn FnMut(Passing) -> Fate + Send>>,
+    attempts: JoinSet<Received>,
+}
+
+impl Host {
+    pub fn new(receiver: Receiver, out: &Path, rule: impl FnMut(Passing) -> Fate + Send + 'static) -> Self {
+        Self { receiver, out: out.into(), rule: Arc::new(Mutex::new(rule)), attempts: JoinSet::new() }
+    }
+
+    pub fn connect(&mut self) -> Ready<Result<End, Error>> {
+        let rule = self.rule.clone();
+        let (near, (sink, stream)) = link(move |passing| rule.lock().unwrap()(passing));
+        // A receiver waits for an offer for as long as its link is open.
+        let receiver = self.receiver.clone().cancel_on(tokio::time::sleep(Duration::from_secs(100_000)));
+        self.attempts.spawn(receiver.receive_file(sink, stream, self.out.clone()));
+        ready(Ok(near))
+    }
+
+    /// How each receiver ended, in the order in which they did.
+    pub async fn finish(self) -> Vec<Received> {
+        self.attempts.join_all().await
+    }
+}

@@ -1,0 +1,77 @@
+//! Both ends over a link that cuts, stalls, drops, repeats and corrupts, on paused time.
+//!
+//! `HASHFIRST_SEEDS=FIRST..END` picks the seeds. A seed fixes the payload, the settings and the
+//! sequence of faults, but not the order in which blocking threads finish.
+
+use std::time::Duration;
+
+use hashfirst::resumable::{Receiver, Sender};
+
+use crate::{link::*, support::*, *};
+
+/// Whether the sender succeeded, and whether it had to resume.
+async fn simulate(seed: u64) -> (bool, bool) {
+    // Also fixes the transfer id and the jitter.
+    fastrand::seed(seed);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let len = random.usize(..24 * PIECE);
+    let data = if random.bool() { noise(seed, len) } else { noise(seed, 50).repeat(len / 50).into() };
+    let scene = Scene::new(data).await;
+    match random.u8(..8) {
+        0 => scene.leave_partial(&scene.data[..random.usize(..=scene.data.len())]),
+        1 => scene.leave_partial(&noise(!seed, len / 2)),
+        _ => {}
+    }
+    fs::write(&scene.out, "older").unwrap();
+    let receiver =
+        Receiver::new().window(random.u64(..8 * PIECE as u64)).stall_timeout(Duration::from_secs(random.u64(30..200)));
+    let sender = Sender::new();
+    #[cfg(feature = "zstd")]
+    let sender = sender.compress(random.bool());
+
+    let (rarity, out, data) = (random.u32(8..200), scene.out.clone(), scene.data.clone());
+    let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == b"older");
+    let still_whole = is_whole.clone();
+    let mut host = Host::new(receiver, &scene.out, move |passing| {
+        assert!(passing.to_receiver || still_whole(), "seed {seed}: wrong bytes were published");
+        match random.u32(..rarity) {
+            0 => Fate::Cut,
+            1 => Fate::Silence,
+            2 => Fate::Drop,
+            3 => Fate::Repeat,
+            4 => Fate::FlipBit(random.usize(..)),
+            5 => Fate::Delay(Duration::from_millis(random.u64(..90_000))),
+            _ => Fate::Pass,
+        }
+    });
+    let sent = sender.send_with_retry(|| host.connect(), &scene.upload).await;
+    let has_payload = || fs::read(&scene.out).unwrap() == scene.data;
+    assert!(sent.is_err() || has_payload(), "a receipt without the payload");
+    let received = host.finish().await;
+    assert!(is_whole(), "wrong bytes were published");
+    assert_eq!(received.iter().any(Result::is_ok), has_payload());
+    (sent.is_ok(), sent.is_ok_and(|outcome| outcome.resumed_from() > 0))
+}
+
+#[test]
+fn every_run_ends_with_the_exact_payload_or_a_typed_error() {
+    let seeds = std::env::var("HASHFIRST_SEEDS").unwrap_or("0..1000".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let (mut runs, mut stored, mut resumed) = (0, 0, 0);
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let run = std::panic::catch_unwind(|| {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+            runtime.block_on(async {
+                tokio::time::timeout(Duration::from_secs(1_000_000), simulate(seed)).await.expect("it hangs")
+            })
+        });
+        let (is_stored, is_resumed) = run.unwrap_or_else(|_| panic!("seed {seed} failed"));
+        (runs, stored, resumed) = (runs + 1, stored + usize::from(is_stored), resumed + usize::from(is_resumed));
+    }
+    println!("{runs} runs: {stored} stored, of which {resumed} resumed");
+    assert!(
+        runs < 100 || (stored > runs * 8 / 10 && resumed > runs / 5),
+        "the faults are too many or too few to prove much"
+    );
+}
