@@ -1,1 +1,56 @@
 //! A Terraform module directory to a tarball, and back.
+//!
+//! [`pack()`] turns the modules that Terraform has downloaded into an [`Upload`](crate::Upload), and
+//! [`unpack()`] puts them into another working directory, where Terraform runs without fetching them
+//! again. Coder can extract what is packed here, and Coder's archives unpack here.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), hashfirst::BoxError> {
+//! use futures::StreamExt;
+//! use hashfirst::{Error, archive};
+//!
+//! let packed = archive::pack("infra").await?;
+//! for notice in packed.report() {
+//!     eprintln!("{notice}");
+//! }
+//! if let Some(upload) = packed.upload() {
+//!     let payload = hashfirst::receive(upload.frames().map(Ok::<_, Error>)).await?;
+//!     archive::unpack(&payload, "elsewhere").await?;
+//! }
+//! # Ok(()) }
+//! ```
+
+mod pack;
+mod unpack;
+
+use std::{os::unix::ffi::OsStrExt, path::Path};
+
+pub use pack::{Notice, NoticeKind, PackError, Packed, Packer, pack};
+pub use unpack::{EntryProblem, UnpackError, Unpacked, Unpacker, unpack};
+
+use crate::protocol::plain_text;
+
+const DATA_FOLDER: &str = ".terraform";
+const MODULES_FOLDER: &str = ".terraform/modules";
+
+/// A tar is made of records of this size.
+const RECORD: u64 = 512;
+
+// Packing and unpacking share these, so that whatever is packed can be unpacked.
+const DEFAULT_MAX_ENTRIES: u64 = 250_000;
+const MAX_NAME_LEN: usize = 2048;
+const MAX_DEPTH: usize = 64;
+
+fn is_too_long(name: &Path) -> bool {
+    name.as_os_str().len() > MAX_NAME_LEN || name.components().count() > MAX_DEPTH
+}
+
+/// The zeros that fill the last record of `size` bytes.
+fn padding(size: u64) -> u64 {
+    size.wrapping_neg() % RECORD
+}
+
+/// A name that someone else chose, made safe to print.
+fn shown(name: impl AsRef<Path>) -> String {
+    plain_text(&String::from_utf8_lossy(name.as_ref().as_os_str().as_bytes()))
+}

@@ -1,0 +1,182 @@
+//! Packing: a plan is made from the manifest and the tree, and then encoded while it is hashed.
+
+mod encode;
+mod error;
+mod manifest;
+mod plan;
+mod report;
+mod tree;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio_util::sync::CancellationToken;
+
+use self::{encode::Encoder, plan::Plan};
+pub use self::{
+    error::PackError,
+    report::{Notice, NoticeKind},
+};
+use super::DEFAULT_MAX_ENTRIES;
+use crate::{
+    Error, Split, Upload, UploadOptions, UploadType,
+    protocol::{Indexer, Layout},
+    transfer::{BLOCK_SIZE, Lane, blocking, index},
+};
+
+/// Packs the modules of `workdir` in memory, with the defaults of [`Packer`].
+///
+/// # Errors
+///
+/// As [`Packer::pack`].
+///
+/// # Cancel safety
+///
+/// Dropping the future stops the work, and leaves nothing behind.
+pub async fn pack(workdir: impl AsRef<Path>) -> Result<Packed, PackError> {
+    Packer::new().pack(workdir).await
+}
+
+/// How to pack a working directory's downloaded modules.
+///
+/// The archive holds `modules.json` and every package that it refers to, whole. Its digest depends
+/// only on names, contents and which files are executable.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Packer {
+    max_size: u64,
+    max_entries: u64,
+    leave_out_to_fit: bool,
+    spool_dir: Option<PathBuf>,
+    split: Split,
+}
+
+impl Default for Packer {
+    fn default() -> Self {
+        Self {
+            max_size: 100 << 20,
+            max_entries: DEFAULT_MAX_ENTRIES,
+            leave_out_to_fit: false,
+            spool_dir: None,
+            split: Split::default(),
+        }
+    }
+}
+
+impl Packer {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The largest archive; 100 MiB by default. It costs as much memory, unless it is spooled.
+    pub fn max_size(mut self, bytes: u64) -> Self {
+        self.max_size = bytes;
+        self
+    }
+
+    /// The most files, folders and links that are looked at; 250,000 by default. Each costs about
+    /// 100 bytes of memory and its name. This is what stops links that multiply a tree.
+    pub fn max_entries(mut self, count: u64) -> Self {
+        self.max_entries = count;
+        self
+    }
+
+    /// Instead of failing over [`max_size`](Self::max_size), leaves out whole packages, largest
+    /// first, and reports them. Terraform downloads those again. Off by default.
+    pub fn leave_out_to_fit(mut self, enabled: bool) -> Self {
+        self.leave_out_to_fit = enabled;
+        self
+    }
+
+    /// Keeps the archive in a file in `folder` instead of in memory. The file has no name there,
+    /// so it cannot be left behind.
+    pub fn spool_in(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.spool_dir = Some(folder.into());
+        self
+    }
+
+    /// How the upload is cut into pieces.
+    pub fn split(mut self, split: Split) -> Self {
+        self.split = split;
+        self
+    }
+
+    /// Packs the modules of `workdir`, the folder in which `terraform init` or `get` has run.
+    ///
+    /// # Errors
+    ///
+    /// If the manifest is invalid, a module is missing, a file cannot be read or changes its size
+    /// meanwhile, or a limit is passed. A bad link is no error; see [`Packed::report`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the work, and leaves nothing behind.
+    pub async fn pack(self, workdir: impl AsRef<Path>) -> Result<Packed, PackError> {
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let (workdir, options) = (workdir.as_ref().to_owned(), self.clone());
+        let planned = blocking(move || Ok(Plan::new(&workdir, &options, &stop)));
+        let Plan { encoder, report } = planned.await.map_err(PackError::Upload)??;
+        let upload = match encoder {
+            Some(encoder) => Some(self.upload(encoder).await.map_err(unwrapped)?),
+            None => None,
+        };
+        Ok(Packed { upload, report })
+    }
+
+    async fn upload(self, encoder: Encoder) -> Result<Upload, Error> {
+        let size = encoder.size();
+        self.split.check_size(size)?;
+        let lane = Lane::new(encoder);
+        let blocks = stream::iter((0..size).step_by(BLOCK_SIZE))
+            .map(move |offset| {
+                let len = (size - offset).min(BLOCK_SIZE as u64) as usize;
+                lane.submit(move |encoder| encoder.next_block(len).map_err(wrapped))
+            })
+            .buffered(2);
+        if let Some(folder) = self.spool_dir {
+            return UploadOptions::new().split(self.split).spool_dir(folder).max_spool_size(size).spool(blocks).await;
+        }
+        let mut kept = Vec::new();
+        let blocks = blocks.inspect_ok(|block| kept.push(block.clone()));
+        let indexer = index(blocks, Indexer::new(self.split.piece_size()?)).await?;
+        Ok(Upload::new(Layout::indexed(UploadType::MODULE_FILES, indexer, self.split)?, Arc::<[Bytes]>::from(kept)))
+    }
+}
+
+/// Lets the encoder's error pass through the hashing, which knows only a source's errors.
+fn wrapped(error: PackError) -> Error {
+    Error::Source(io::Error::other(error))
+}
+
+fn unwrapped(error: Error) -> PackError {
+    match error {
+        Error::Source(error) => error.downcast().unwrap_or_else(PackError::Spool),
+        other => PackError::Upload(other),
+    }
+}
+
+/// The archive, and what there is to know about it.
+#[derive(Debug, Clone)]
+pub struct Packed {
+    upload: Option<Upload>,
+    report: Vec<Notice>,
+}
+
+impl Packed {
+    /// The archive, hashed and ready to be sent; `None` if there was no module to pack.
+    pub fn upload(&self) -> Option<&Upload> {
+        self.upload.as_ref()
+    }
+
+    /// Whatever was left out, or would suffer at Coder's end.
+    pub fn report(&self) -> &[Notice] {
+        &self.report
+    }
+}

@@ -1,0 +1,93 @@
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use crate::archive::{MAX_DEPTH, MAX_NAME_LEN, shown};
+
+pub(super) const CODER_MAX_FILE_SIZE: u64 = 10 << 20;
+pub(super) const CODER_MAX_ARCHIVE_SIZE: u64 = 20 << 20;
+
+/// Something that was left out, or would suffer at Coder's end. It displays as one line of plain text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Notice {
+    path: PathBuf,
+    kind: NoticeKind,
+}
+
+/// What a [`Notice`] is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NoticeKind {
+    /// Left out: a link to nothing.
+    DanglingLink,
+    /// Left out: a link to itself, or to a folder that holds it.
+    CyclicLink,
+    /// Left out: a link to somewhere outside `.terraform/modules`.
+    OutsideLink,
+    /// Left out: a link into a `.git` folder.
+    GitLink,
+    /// Left out: a pipe, a socket or a device.
+    SpecialFile,
+    /// Left out: a name of more than 2,048 bytes or 64 levels, which would not unpack.
+    NameTooLong,
+    /// Left out: a `Dir` in the manifest that is absolute, climbs, or is otherwise neither a local
+    /// module nor a package.
+    OutsideModule,
+    /// Left out: a whole package, by [`Packer::leave_out_to_fit`](super::Packer::leave_out_to_fit).
+    #[non_exhaustive]
+    DoesNotFit {
+        /// Its size in the archive.
+        size: u64,
+    },
+    /// Packed, but Coder extracts only the first 10 MiB of this file.
+    #[non_exhaustive]
+    FileTooLargeForCoder {
+        /// The file's size.
+        size: u64,
+    },
+    /// Packed, but larger than the 20 MiB that Coder itself would pack.
+    #[non_exhaustive]
+    ArchiveTooLargeForCoder {
+        /// The archive's size.
+        size: u64,
+    },
+}
+
+impl Notice {
+    pub(super) fn new(path: impl Into<PathBuf>, kind: NoticeKind) -> Self {
+        Self { path: path.into(), kind }
+    }
+
+    /// What it concerns, from the working directory, or as the manifest spells it.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What is the matter.
+    pub fn kind(&self) -> NoticeKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", shown(&self.path))?;
+        match self.kind {
+            NoticeKind::DanglingLink => f.write_str("left out, a link to nothing"),
+            NoticeKind::CyclicLink => f.write_str("left out, a link that leads back to itself"),
+            NoticeKind::OutsideLink => f.write_str("left out, a link to outside .terraform/modules"),
+            NoticeKind::GitLink => f.write_str("left out, a link into a .git folder"),
+            NoticeKind::SpecialFile => f.write_str("left out, neither a file nor a folder"),
+            NoticeKind::NameTooLong => write!(f, "left out, a name over {MAX_NAME_LEN} bytes or {MAX_DEPTH} levels"),
+            NoticeKind::OutsideModule => f.write_str("left out, listed in modules.json but not in .terraform/modules"),
+            NoticeKind::DoesNotFit { size } => write!(f, "left out, its {size} bytes do not fit the size limit"),
+            NoticeKind::FileTooLargeForCoder { size } => {
+                write!(f, "packed, but Coder extracts only {CODER_MAX_FILE_SIZE} of its {size} bytes")
+            }
+            NoticeKind::ArchiveTooLargeForCoder { size } => {
+                write!(f, "packed into {size} bytes, but Coder itself packs at most {CODER_MAX_ARCHIVE_SIZE}")
+            }
+        }
+    }
+}

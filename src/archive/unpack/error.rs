@@ -1,0 +1,109 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::archive::{MAX_DEPTH, MAX_NAME_LEN, shown};
+
+/// Why unpacking failed. Except after [`Rollback`](Self::Rollback), nothing has changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum UnpackError {
+    /// An entry is not allowed.
+    #[error("refused the entry \"{name}\": {problem}")]
+    #[non_exhaustive]
+    Entry {
+        /// Its name, as one line of plain text of bounded length.
+        name: String,
+        /// What is wrong with it.
+        problem: EntryProblem,
+    },
+    /// The archive ends before its end marker.
+    #[error("the archive is cut short, or is not a tar")]
+    Truncated,
+    /// The archive is no valid tar or gzip.
+    #[error("the archive is damaged, or is not a tar: {reason}")]
+    #[non_exhaustive]
+    Malformed {
+        /// What is wrong with it, as one line of plain text.
+        reason: String,
+    },
+    /// The archive has too many entries.
+    #[error("the archive has more than {max} entries (Unpacker::max_entries)")]
+    #[non_exhaustive]
+    TooManyEntries {
+        /// The limit.
+        max: u64,
+    },
+    /// The archive expands too far.
+    #[error("the archive expands to at least {size} bytes, over the limit of {max} (Unpacker::max_size)")]
+    #[non_exhaustive]
+    TooLarge {
+        /// How much was read or announced by then.
+        size: u64,
+        /// The limit.
+        max: u64,
+    },
+    /// The headers of one entry are too large.
+    #[error("an entry has more than {max} bytes of headers (Unpacker::max_header_size)")]
+    #[non_exhaustive]
+    HeaderTooLarge {
+        /// The limit.
+        max: u64,
+    },
+    /// The file or the reader failed.
+    #[error("cannot read the archive")]
+    Read(#[source] io::Error),
+    /// The working directory could not be written.
+    #[error("cannot write to the working directory")]
+    Write(#[source] io::Error),
+    /// A move into place failed, and so did undoing the ones before it.
+    #[error("cannot finish or undo the moves into place; what was replaced is kept in {kept:?}")]
+    #[non_exhaustive]
+    Rollback {
+        /// The folder that holds what could not be put back.
+        kept: PathBuf,
+        /// Why the move failed.
+        source: io::Error,
+    },
+    /// The cancel future completed, or the runtime is shutting down.
+    #[error("canceled")]
+    Canceled,
+}
+
+impl UnpackError {
+    pub(super) fn entry(name: &Path, problem: EntryProblem) -> Self {
+        Self::Entry { name: shown(name), problem }
+    }
+
+    pub(super) fn malformed(reason: &str) -> Self {
+        Self::Malformed { reason: shown(reason) }
+    }
+}
+
+/// Why an entry was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EntryProblem {
+    /// Its name is absolute, or has a `..` or a NUL in it.
+    #[error("its name is absolute, or has a `..` or a NUL in it")]
+    UnsafeName,
+    /// It is not under `.terraform/`.
+    #[error("it is not under .terraform/")]
+    Outside,
+    /// Its name has more than 2,048 bytes or 64 levels.
+    #[error("its name is over {MAX_NAME_LEN} bytes or {MAX_DEPTH} levels")]
+    NameTooLong,
+    /// It is a symbolic or a hard link.
+    #[error("it is a link")]
+    Link,
+    /// It is a sparse file, in GNU or PAX form.
+    #[error("it is a sparse file")]
+    Sparse,
+    /// It is a device, a pipe, or of an unknown type.
+    #[error("it is neither a file nor a folder")]
+    Special,
+    /// It repeats an earlier entry with other content, or makes one name both a file and a folder.
+    #[error("it conflicts with another file or folder of that name")]
+    Conflict,
+}

@@ -1,0 +1,183 @@
+//! The staging folder, and the moves from it into place. Every call here blocks.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+
+use super::UnpackError;
+use crate::{
+    archive::{DATA_FOLDER, shown},
+    disk::{
+        AtPath,
+        faults::{self, Operation},
+        if_exists,
+    },
+};
+
+const MODULES: &str = "modules";
+/// Within the staging folder: what is unpacked, and what that has replaced.
+const NEW: &str = "new";
+const OLD: &str = "old";
+
+/// A folder inside `.terraform`, and so on its file system. Dropping it removes it.
+pub(super) struct Staging {
+    /// `.terraform`, from which the paths of all moves start.
+    data: Dir,
+    data_path: PathBuf,
+    name: PathBuf,
+    moves: Vec<(PathBuf, PathBuf)>,
+    keep: bool,
+    _created: Created,
+}
+
+impl Staging {
+    pub(super) fn create(workdir: &Path) -> io::Result<Self> {
+        let workdir = std::path::absolute(workdir).at(workdir)?;
+        let data_path = workdir.join(DATA_FOLDER);
+        let missing =
+            data_path.ancestors().take_while(|path| matches!(if_exists(fs::symlink_metadata(path)), Ok(None)));
+        let created = Created(missing.map(Path::to_owned).collect());
+        fs::create_dir_all(&data_path).at(&data_path)?;
+        // This refuses a `.terraform` that is a link out of the working directory.
+        let data = Dir::open_ambient_dir(&workdir, ambient_authority()).and_then(|dir| dir.open_dir(DATA_FOLDER));
+        let data = data.at(&data_path)?;
+        // The standard hasher's keys come from the system, so an archive cannot name this folder.
+        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+        let name = PathBuf::from(format!(".hashfirst-{random:016x}.tmp"));
+        data.create_dir(&name).at(&data_path)?;
+        let staging = Self { data, data_path, name, moves: Vec::new(), keep: false, _created: created };
+        staging.data.create_dir(staging.name.join(NEW)).at(&staging.data_path)?;
+        Ok(staging)
+    }
+
+    /// The folder that stands for `.terraform` until the commit.
+    pub(super) fn open_new(&self) -> io::Result<Dir> {
+        self.data.open_dir(self.name.join(NEW)).at(&self.data_path)
+    }
+
+    /// Moves everything into place, or nothing.
+    pub(super) fn commit(mut self) -> Result<(), UnpackError> {
+        let Err(source) = self.merge(Path::new("")) else { return Ok(()) };
+        for (from, to) in self.moves.iter().rev() {
+            self.keep |= self.rename(to, from).is_err();
+        }
+        Err(match self.keep {
+            true => UnpackError::Rollback { kept: self.data_path.join(&self.name).join(OLD), source },
+            false => UnpackError::Write(source),
+        })
+    }
+
+    fn merge(&mut self, folder: &Path) -> io::Result<()> {
+        let staged = self.name.join(NEW).join(folder);
+        let children = self.data.read_dir(&staged).at(&self.data_path)?;
+        let children =
+            children.map(|child| child.and_then(|child| Ok((child.file_name(), child.metadata()?.is_dir()))));
+        let mut children = children.collect::<io::Result<Vec<_>>>().at(&self.data_path)?;
+        children.sort();
+        for (child, is_folder) in children {
+            let target = folder.join(&child);
+            let label = self.data_path.join(shown(&target));
+            match if_exists(self.data.symlink_metadata(&target)).at(&label)?.map(|found| found.is_dir()) {
+                None => {}
+                Some(_) if target == Path::new(MODULES) => self.set_aside(&target).at(&label)?,
+                Some(false) if !is_folder => self.set_aside(&target).at(&label)?,
+                Some(true) if is_folder => {
+                    self.merge(&target)?;
+                    continue;
+                }
+                // Replacing it would destroy what the archive says nothing about.
+                Some(true) => return Err(io::ErrorKind::IsADirectory.into()).at(&label),
+                Some(false) => return Err(io::ErrorKind::NotADirectory.into()).at(&label),
+            }
+            self.record_move(staged.join(&child), target).at(&label)?;
+        }
+        Ok(())
+    }
+
+    fn set_aside(&mut self, target: &Path) -> io::Result<()> {
+        let aside = self.name.join(OLD).join(target);
+        self.data.create_dir_all(aside.parent().unwrap_or(&self.name))?;
+        self.record_move(target.to_owned(), aside)
+    }
+
+    fn record_move(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        self.rename(&from, &to)?;
+        self.moves.push((from, to));
+        Ok(())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        faults::check(Operation::Rename, &self.data_path)?;
+        self.data.rename(from, &self.data, to)
+    }
+}
+
+impl Drop for Staging {
+    fn drop(&mut self) {
+        if !self.keep
+            && let Err(error) = self.data.remove_dir_all(&self.name)
+        {
+            tracing::warn!(path = ?self.data_path.join(&self.name), %error, "cannot remove the staging folder");
+        }
+    }
+}
+
+/// Folders that were made on the way, innermost first. Those that stay empty go again.
+struct Created(Vec<PathBuf>);
+
+impl Drop for Created {
+    fn drop(&mut self) {
+        for folder in &self.0 {
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::faults::Fault;
+
+    const FILES: [&str; 3] = ["locks/a", "modules/main.tf", "z"];
+
+    fn stage(workdir: &Path, content: &str) -> Staging {
+        let staging = Staging::create(workdir).unwrap();
+        let new = staging.open_new().unwrap();
+        for file in FILES.map(Path::new) {
+            new.create_dir_all(file.parent().unwrap()).unwrap();
+            new.write(file, content).unwrap();
+        }
+        staging
+    }
+
+    #[test]
+    fn a_failure_at_any_move_leaves_the_old_files() {
+        let workdir = tempfile::tempdir().unwrap();
+        let data = workdir.path().join(DATA_FOLDER);
+        stage(workdir.path(), "old").commit().unwrap();
+        for step in 0..=6 {
+            let fault = Fault::at(workdir.path(), step);
+            let result = stage(workdir.path(), "new").commit();
+            assert_eq!((fault.end().is_some(), result.is_err()), (step < 6, step < 6), "{step}");
+            let expected = if step < 6 { "old" } else { "new" };
+            assert_eq!(FILES.map(|file| fs::read_to_string(data.join(file)).unwrap()), [expected; 3]);
+            assert_eq!(fs::read_dir(&data).unwrap().count(), 3);
+        }
+    }
+
+    #[test]
+    fn a_failed_rollback_keeps_what_was_replaced() {
+        let workdir = tempfile::tempdir().unwrap();
+        stage(workdir.path(), "old").commit().unwrap();
+        let in_the_way = workdir.path().join(".terraform/z");
+        fs::remove_file(&in_the_way).and_then(|()| fs::create_dir(&in_the_way)).unwrap();
+        // Four moves succeed before `z` is met, and the second undo would bring `modules` back.
+        let fault = Fault::at(workdir.path(), 5);
+        let Err(UnpackError::Rollback { kept, .. }) = stage(workdir.path(), "new").commit() else { panic!() };
+        fault.end();
+        assert_eq!(fs::read_to_string(kept.join("modules/main.tf")).unwrap(), "old");
+    }
+}
