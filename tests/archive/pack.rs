@@ -130,7 +130,7 @@ async fn a_name_that_would_not_unpack_is_reported() {
 #[tokio::test]
 async fn over_the_size_limit_fails_or_leaves_out_whole_modules() {
     let workdir = Workdir::with(&["a", "b", "c"], &[]);
-    [("a/f", 8), ("b/f", 64), ("c/f", 16)].map(|(name, kib)| workdir.put_zeros(name, kib * KIB));
+    [("a/f", 8), ("b/f", 64), ("c/f", 16)].into_iter().for_each(|(name, kib)| workdir.put_zeros(name, kib * KIB));
     let whole = pack(&workdir).await.unwrap().upload().unwrap().size();
     assert!(Packer::new().max_size(whole).pack(&workdir).await.unwrap().report().is_empty());
 

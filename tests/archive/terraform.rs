@@ -58,7 +58,7 @@ async fn terraform_applies_from_unpacked_modules_without_their_repositories() {
     let template = calls(&[("outer", &outer), ("sub", &format!("{mono}//sub")), ("linked", &linked)]);
     let Node::File(template) = template else { unreachable!() };
     let (first, second) = (Workdir::new(), Workdir::new());
-    [&first, &second].map(|workdir| fs::write(workdir.as_ref().join("main.tf"), &template).unwrap());
+    [&first, &second].into_iter().for_each(|workdir| fs::write(workdir.as_ref().join("main.tf"), &template).unwrap());
     assert_eq!(terraform(&first, "get").matches("Downloading").count(), 4);
 
     let packed = archive::pack(&first).await.unwrap();

@@ -27,8 +27,8 @@ async fn version_2_replaces_the_modules_and_is_merged_beside_them() {
     let unpacked = unpack(&tar(&[module_file("m/main.tf", "2"), beside.concat()]), &workdir).await.unwrap();
     assert_eq!((unpacked.files(), unpacked.size(), unpacked.replaced_modules()), (3, 3, true));
     let expected = Workdir::new();
-    ["m/main.tf", "../lock", "../providers/q"].map(|name| expected.put(name, &file("2")));
-    ["../providers/p", "../../main.tf"].map(|name| expected.put(name, &file("version 1")));
+    ["m/main.tf", "../lock", "../providers/q"].into_iter().for_each(|name| expected.put(name, &file("2")));
+    ["../providers/p", "../../main.tf"].into_iter().for_each(|name| expected.put(name, &file("version 1")));
     assert_eq!(snapshot(&workdir), snapshot(&expected));
 }
 
