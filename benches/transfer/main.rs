@@ -1,5 +1,7 @@
 //! `cargo bench --bench transfer [-- SECTION…]`. `docs/performance.md` explains the tables.
 
+#[cfg(feature = "archive")]
+mod archive;
 mod one_way;
 #[path = "../support/mod.rs"]
 mod support;
@@ -13,7 +15,11 @@ struct Section {
     play: fn(&str, &[String]),
 }
 
-const SECTIONS: &[Section] = &[Section { name: "one-way", run: one_way::run, play: one_way::play }];
+const SECTIONS: &[Section] = &[
+    Section { name: "one-way", run: one_way::run, play: one_way::play },
+    #[cfg(feature = "archive")]
+    Section { name: "archive", run: archive::run, play: archive::play },
+];
 
 fn main() {
     let bench = Bench::start(|role, arguments| {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{Sink, Stream, future::FusedFuture};
+use futures::{Sink, TryStream, future::FusedFuture};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
@@ -17,13 +17,11 @@ pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
 
 impl<S: Sink<Frame, Error: Into<BoxError>>> FrameSink for S {}
 
-pub(crate) trait FrameStream: Stream<Item = Result<Frame, Self::Failure>> {
-    type Failure: Into<BoxError>;
-}
+/// It has no type of its own for the error. With one, rustc fails to see that a future is `Send`
+/// when that error is `BoxError`.
+pub(crate) trait FrameStream: TryStream<Ok = Frame, Error: Into<BoxError>> {}
 
-impl<S: Stream<Item = Result<Frame, E>>, E: Into<BoxError>> FrameStream for S {
-    type Failure = E;
-}
+impl<S: TryStream<Ok = Frame, Error: Into<BoxError>>> FrameStream for S {}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Timeouts {

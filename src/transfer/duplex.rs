@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{Sink, Stream};
+use futures::{Sink, TryStream};
 use tokio::time::{Sleep, sleep};
 
 use super::{BoxError, Error, FAREWELL_TIMEOUT};
@@ -42,11 +42,10 @@ enum Writing {
     Dead,
 }
 
-impl<Si, St, T, E> Duplex<Si, St, T>
+impl<Si, St, T> Duplex<Si, St, T>
 where
     Si: Sink<T, Error: Into<BoxError>>,
-    St: Stream<Item = Result<T, E>>,
-    E: Into<BoxError>,
+    St: TryStream<Ok = T, Error: Into<BoxError>>,
 {
     pub(crate) fn new(sink: Si, stream: St) -> Self {
         Self {
@@ -107,7 +106,7 @@ where
         let drained = matches!(self.writing, Writing::Drained);
         if !self.ended
             && (self.reads_first || !drained)
-            && let Poll::Ready(item) = self.stream.as_mut().poll_next(cx)
+            && let Poll::Ready(item) = self.stream.as_mut().try_poll_next(cx)
         {
             self.reads_first = false;
             self.ended = !matches!(item, Some(Ok(_)));

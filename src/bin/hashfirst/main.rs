@@ -1,6 +1,7 @@
 //! The command line: arguments and printing.
 
 mod address;
+mod archive;
 mod client;
 mod listener;
 mod one_way;
@@ -33,6 +34,10 @@ enum Command {
     Send(one_way::SendArguments),
     /// Read frames from stdin into a file, and print its digest
     Receive(one_way::ReceiveArguments),
+    /// Pack a Terraform directory's downloaded modules into a tar, and print its digest
+    Pack(archive::PackArguments),
+    /// Unpack a module archive into a Terraform directory
+    Unpack(archive::UnpackArguments),
     /// Answer push and pull from a store
     Serve(store::ServeArguments),
     /// Store a file on a server, resuming if the link breaks
@@ -64,6 +69,8 @@ fn run_to_end(command: Command) -> Outcome {
         match command {
             Command::Send(arguments) => one_way::send(arguments, interrupted).await,
             Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
+            Command::Pack(arguments) => archive::pack(arguments, interrupted).await,
+            Command::Unpack(arguments) => archive::unpack(arguments, interrupted).await,
             Command::Serve(arguments) => store::serve(arguments, interrupted).await,
             Command::Push(arguments) => client::push(arguments, interrupted).await,
             Command::Pull(arguments) => client::pull(arguments, interrupted).await,

@@ -12,10 +12,15 @@ use hashfirst::{Digest, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// The library's errors name the setting to raise; here that is a flag.
-const FLAGS: [(&str, &str); 3] = [
+const FLAGS: [(&str, &str); 8] = [
     ("Limits::max_file_size", "--max-size"),
     ("Limits::max_message_size", "--max-message-size"),
     ("UploadOptions::max_spool_size", "--max-size"),
+    ("Packer::max_entries", "--max-entries"),
+    ("Packer::max_size", "--max-size"),
+    ("Unpacker::max_entries", "--max-entries"),
+    ("Unpacker::max_header_size", "--max-header-size"),
+    ("Unpacker::max_size", "--max-size"),
 ];
 
 /// One line on stdout. Unlike `println!`, a closed pipe is an error and no panic.
