@@ -99,7 +99,7 @@ impl Store {
                 Ok(Ok(upload)) => return Ok(upload),
                 Ok(Err(Error::NotFound { .. })) => Error::NotVisibleYet { digest, waited: wait },
                 Ok(Err(error)) => error,
-                Err(elapsed) => crate::Error::Backend(elapsed.into()).into(),
+                Err(elapsed) => crate::Error::Backend { source: elapsed.into(), retryable: true }.into(),
             };
             let remaining = wait.saturating_sub(start.elapsed());
             if remaining.is_zero() || !error.is_retryable() {

@@ -52,11 +52,17 @@ impl Bucket {
             builder = builder.with_config(name.to_ascii_lowercase().parse().map_err(super::Error::location)?, value);
         }
         let prefix = Path::parse(prefix).map_err(super::Error::location)?;
-        let identity = format!("{:?} {bucket} {prefix}", builder.get_config_value(&AmazonS3ConfigKey::Endpoint));
+        let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
+        let endpoint = endpoints.iter().find_map(|key| builder.get_config_value(key)).unwrap_or_default();
+        // Like the AWS tools, take an `http://` endpoint as meant.
+        if endpoint.starts_with("http://") {
+            builder = builder.with_allow_http(true);
+        }
+        let identity = format!("{endpoint} {bucket} {prefix}");
         Ok((Self::new(Arc::new(builder.build().map_err(super::Error::location)?), prefix), identity))
     }
 
-    pub(super) fn new(client: Arc<dyn ObjectStore>, prefix: Path) -> Self {
+    fn new(client: Arc<dyn ObjectStore>, prefix: Path) -> Self {
         Self { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE) }
     }
 
@@ -112,8 +118,10 @@ async fn read(source: &FileSource, offset: u64, most: u64) -> Result<Bytes, Erro
     blocking(move || source.read_block(offset, most.min(source.size() - offset) as usize)).await
 }
 
-fn backend(error: impl Into<crate::BoxError>) -> Error {
-    Error::Backend(error.into())
+fn backend(error: object_store::Error) -> Error {
+    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    let retryable = !matches!(error, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. });
+    Error::Backend { source: error.into(), retryable }
 }
 
 fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>, Error> {
@@ -191,7 +199,7 @@ async fn read_range(client: Arc<dyn ObjectStore>, path: Path, range: Range<u64>)
             (Err(object_store::Error::NotFound { .. }), Some(pause)) => tokio::time::sleep(pause).await,
             // A short answer is the back end's fault, and must not pass for damage.
             (Ok(data), _) if data.len() as u64 != range.end - range.start => {
-                return Err(backend("a range came back short"));
+                return Err(Error::Backend { source: "a range came back short".into(), retryable: true });
             }
             (result, _) => return result.map_err(backend),
         }

@@ -1,1 +1,161 @@
+//! What needs a disk that fails on cue, or a back end that lags.
 
+use std::{
+    collections::VecDeque,
+    future::ready,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::FutureExt;
+use tokio::time::Instant;
+
+use super::{
+    backend::{Answer, Backend, Object},
+    folder::Folder,
+    *,
+};
+use crate::{
+    Digest, Limits, Reason, Upload, UploadOptions,
+    disk::{
+        Staged,
+        faults::{Fault, Operation},
+    },
+    resumable::{Outcome, Sender},
+    transport::pair,
+};
+
+async fn upload() -> Upload {
+    UploadOptions::new().max_message_size(1152).bytes(vec![7; 3000]).await.unwrap()
+}
+
+async fn push(store: &Store, upload: &Upload) -> Result<Outcome, crate::Error> {
+    let (server, (near, far)) = (Server::new(), pair(&Limits::default()));
+    tokio::join!(Sender::new().send(near.0, near.1, upload), server.serve(far.0, far.1, store, |_| ready(true))).0
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_at_any_write_sync_or_rename_leaves_the_payload_whole_or_absent() {
+    let (upload, mut failed) = (upload().await, Vec::new());
+    for step in 0.. {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(folder.path()).await.unwrap();
+        let fault = Fault::at(folder.path(), step);
+        let result = push(&store, &upload).await;
+        let (operation, check) = (fault.end(), store.check().await.unwrap());
+        assert!(check.damaged().is_empty());
+        let Some(operation) = operation else {
+            assert!(result.is_ok() && check.sound() == 1);
+            break;
+        };
+        assert!(
+            matches!(result, Err(crate::Error::Refused(refusal)) if refusal.reason() == Reason::Storage),
+            "{operation:?}"
+        );
+        push(&store, &upload).await.unwrap();
+        assert_eq!(store.check().await.unwrap().sound(), 1);
+        assert_eq!(std::fs::read_dir(&store.0.partials).unwrap().count(), 0);
+        failed.push(operation);
+    }
+    use Operation::*;
+    assert_eq!(failed, [Rename, Write, Write, Write, SyncFolder, SyncFolder, SyncFile, Rename, SyncFolder]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn have_it_is_said_only_of_a_durable_copy() {
+    let (folder, upload) = (tempfile::tempdir().unwrap(), upload().await);
+    let store = Store::open(folder.path()).await.unwrap();
+    store.put(&upload).await.unwrap();
+    let fault = Fault::at(folder.path(), 0);
+    assert!(push(&store, &upload).await.is_err());
+    assert_eq!(fault.end(), Some(Operation::SyncFolder));
+}
+
+#[derive(Clone)]
+enum Read {
+    Hidden,
+    Failing,
+    Hanging,
+    Stale(Arc<dyn Object>),
+}
+
+/// A folder whose next reads follow a script, and which notes its writes.
+struct Lagging {
+    folder: Folder,
+    reads: Mutex<VecDeque<Read>>,
+    writes: Mutex<Vec<&'static str>>,
+}
+
+impl Backend for Arc<Lagging> {
+    fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
+        match self.reads.lock().unwrap().pop_front() {
+            Some(Read::Hidden) => ready(Ok(None)).boxed(),
+            Some(Read::Failing) => ready(Err(crate::Error::Backend { source: "down".into(), retryable: true })).boxed(),
+            Some(Read::Hanging) => std::future::pending().boxed(),
+            Some(Read::Stale(object)) => ready(Ok(Some(object))).boxed(),
+            None => self.folder.open(digest),
+        }
+    }
+
+    fn commit(&self, digest: Digest, staged: Staged) -> Answer<'_, ()> {
+        self.writes.lock().unwrap().push("commit");
+        self.folder.commit(digest, staged)
+    }
+
+    fn remove(&self, digest: Digest) -> Answer<'_, ()> {
+        self.writes.lock().unwrap().push("remove");
+        self.folder.remove(digest)
+    }
+
+    fn list(&self) -> Answer<'_, Vec<Entry>> {
+        self.folder.list()
+    }
+}
+
+fn lagging(folder: &tempfile::TempDir, reads: Vec<Read>) -> (Store, Arc<Lagging>) {
+    let root = folder.path().to_owned();
+    let backend = Arc::new(Lagging {
+        folder: Folder { root: root.clone() },
+        reads: Mutex::new(reads.into()),
+        writes: Mutex::default(),
+    });
+    (Store::new(Box::new(backend.clone()), root, &StoreOptions::new()), backend)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_payload_that_is_hidden_for_three_reads_is_stored_once_and_found() {
+    let (folder, upload) = (tempfile::tempdir().unwrap(), upload().await);
+    let (store, backend) =
+        lagging(&folder, vec![Read::Hidden, Read::Hidden, Read::Hidden, Read::Hidden, Read::Failing]);
+    assert!(!push(&store, &upload).await.unwrap().already_present());
+    assert!(matches!(store.get(upload.digest()).await, Err(Error::NotFound { .. })));
+    assert_eq!(store.wait_for(upload.digest(), Duration::from_secs(1)).await.unwrap().size(), 3000);
+    assert_eq!(*backend.writes.lock().unwrap(), ["commit"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_on_time_and_tells_a_hidden_payload_from_a_failing_back_end() {
+    let folder = tempfile::tempdir().unwrap();
+    for (read, is_hidden, seconds) in [(Read::Hidden, true, 20), (Read::Failing, false, 20), (Read::Hanging, false, 25)]
+    {
+        let (start, (store, _)) = (Instant::now(), lagging(&folder, vec![read; 100]));
+        let error = store.wait_for(Digest::of(b""), Duration::from_secs(20)).await.unwrap_err();
+        assert_eq!(matches!(error, Error::NotVisibleYet { .. }), is_hidden);
+        assert_eq!(
+            (matches!(error, Error::Failed(crate::Error::Backend { .. })), start.elapsed().as_secs()),
+            (!is_hidden, seconds)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_payload_that_still_shows_is_stored_again() {
+    let (folder, upload) = (tempfile::tempdir().unwrap(), upload().await);
+    let (store, backend) = lagging(&folder, Vec::new());
+    store.put(&upload).await.unwrap();
+    let stale = backend.open(upload.digest()).await.unwrap().unwrap();
+    store.remove(upload.digest()).await.unwrap();
+    backend.reads.lock().unwrap().push_back(Read::Stale(stale));
+    assert!(!push(&store, &upload).await.unwrap().already_present());
+    assert_eq!(*backend.writes.lock().unwrap(), ["commit", "remove", "commit"]);
+}

@@ -62,7 +62,13 @@ pub enum Error {
     Destination(#[source] io::Error),
     /// A store's remote back end failed.
     #[error("the store's back end failed")]
-    Backend(#[source] BoxError),
+    #[non_exhaustive]
+    Backend {
+        /// The client's error.
+        source: BoxError,
+        /// False if waiting will not help, as with wrong keys or a missing bucket.
+        retryable: bool,
+    },
 }
 
 impl Error {
@@ -71,7 +77,8 @@ impl Error {
         match self {
             Self::Protocol(error) => error.is_retryable(),
             Self::Refused(refusal) | Self::Declined(refusal) => refusal.is_retryable(),
-            Self::Transport(_) | Self::Disconnected | Self::Stalled { .. } | Self::Backend(_) => true,
+            Self::Transport(_) | Self::Disconnected | Self::Stalled { .. } => true,
+            Self::Backend { retryable, .. } => *retryable,
             Self::Destination(error) => error.kind() == io::ErrorKind::Interrupted,
             Self::Canceled
             | Self::Source(_)
@@ -108,7 +115,8 @@ impl Error {
                 Refusal::new(Reason::Interrupted, "the partial was removed or taken over")
             }
             Self::Source(error) | Self::Destination(error) => Refusal::new(Reason::Storage, error.kind()),
-            Self::Backend(_) => Refusal::new(Reason::Unavailable, self),
+            Self::Backend { retryable: true, .. } => Refusal::new(Reason::Unavailable, self),
+            Self::Backend { retryable: false, .. } => Refusal::new(Reason::Storage, self),
         })
     }
 }

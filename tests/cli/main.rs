@@ -2,6 +2,10 @@
 #![cfg(feature = "cli")]
 
 mod one_way;
+#[cfg(feature = "s3")]
+#[path = "../support/s3.rs"]
+mod s3;
+mod store;
 #[path = "../support/mod.rs"]
 mod support;
 

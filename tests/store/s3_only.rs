@@ -1,0 +1,73 @@
+//! What only a bucket can do wrong.
+
+use std::time::Duration;
+
+use hashfirst::store::{self, StoreOptions};
+
+use crate::{place::*, *};
+
+const WAIT: Duration = Duration::from_secs(20);
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_payload_that_shows_and_hides_again_is_stored_once_and_read_whole() {
+    let place = Place::bucket();
+    let (s3, store, upload) = (place.s3.as_ref().unwrap(), place.open().await, upload(1, 5 * MIB).await);
+    s3.hide_reads(&[0, 1, 2, 3, 5, 6, 8]);
+    assert!(!push(&store, &upload).await.unwrap().already_present());
+    assert_eq!(s3.count("HEAD", ""), 1, "the write was read back");
+    let found = place.open().await.wait_for(upload.digest(), WAIT).await.unwrap();
+    assert!(read(&found).await.unwrap() == noise(1, 5 * MIB));
+    assert_eq!(["HEAD", "PUT", "POST", "DELETE"].map(|method| s3.count(method, "")), [5, 1, 0, 0]);
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_failed_part_aborts_the_upload_and_the_retry_sends_only_the_last_piece() {
+    let place = Place::bucket();
+    let (s3, store, upload) = (place.s3.as_ref().unwrap(), place.open().await, upload(1, 17 * MIB).await);
+    s3.intercept(|line| line.contains("partNumber=2").then_some(400));
+    assert_eq!(refusal(push(&store, &upload).await).0, Reason::Unavailable);
+    assert!(s3.count("DELETE", "uploadId") == 1 && !store.contains(upload.digest()).await.unwrap());
+    // One 503 is the client's own to retry.
+    let mut slow_down = Some(503);
+    s3.intercept(move |line| slow_down.take_if(|_| line.contains("partNumber=3")));
+    assert_eq!(push(&store, &upload).await.unwrap().bytes_transferred(), PIECE as u64);
+    assert!(store.check().await.unwrap().sound() == 1 && place.partials().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_failing_back_end_is_not_taken_for_a_missing_payload() {
+    let place = Place::bucket();
+    let (store, digest) = (place.open().await, sha256(b""));
+    assert!(matches!(store.wait_for(digest, Duration::ZERO).await, Err(store::Error::NotVisibleYet { .. })));
+    place.s3.as_ref().unwrap().intercept(|_| Some(403));
+    for error in [store.wait_for(digest, WAIT).await.unwrap_err(), store.contains(digest).await.unwrap_err()] {
+        assert!(matches!(error, store::Error::Failed(Error::Backend { retryable: false, .. })), "{error:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs an S3 server"]
+async fn a_listing_goes_on_past_its_first_page() {
+    let place = Place::bucket();
+    let store = &place.open().await;
+    let puts =
+        futures::stream::iter(0..1003).map(|seed| async move { store.put(&upload(seed, 8).await).await.unwrap() });
+    puts.buffer_unordered(8).count().await;
+    assert_eq!(store.list().await.unwrap().len(), 1003);
+    assert_eq!(place.s3.as_ref().unwrap().count("GET", "list-type=2"), 2);
+}
+
+#[tokio::test]
+async fn a_bad_location_or_setting_is_refused_and_no_secret_is_shown() {
+    let options = StoreOptions::new().s3_setting("AWS_SECRET_ACCESS_KEY", "hunter2").s3_setting("AWS_NO_SUCH", "x");
+    assert!(!format!("{options:?}").contains("hunter2"));
+    for location in ["s3://", "gs://bucket", "s3://bucket"] {
+        assert!(
+            matches!(options.clone().open(location).await, Err(store::Error::InvalidLocation { .. })),
+            "{location}"
+        );
+    }
+}

@@ -1,0 +1,113 @@
+use std::time::Duration;
+
+use hashfirst::{resumable::Receiver, store::Request};
+use tokio::time::{Instant, sleep};
+
+use crate::{place::Place, *};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_caller_learns_nothing_about_a_digest() {
+    let place = Place::folder();
+    let (store, present, absent) = (place.open().await, upload(1, 100).await, upload(2, 100).await);
+    store.put(&present).await.unwrap();
+    let out = place.folder.path().join("out");
+    let (mut heard, mut asked) = (Vec::new(), Vec::new());
+    for upload in [&present, &absent] {
+        for is_push in [true, false] {
+            let ((sink, stream), far) = pair(&Limits::default());
+            let stream = stream.inspect(|frame| heard.push(frame.as_ref().unwrap().encode()));
+            let asking = async {
+                match is_push {
+                    true => refusal(Sender::new().send(sink, stream, upload).await),
+                    false => refusal(Receiver::new().wait(9 * SECOND).pull(sink, stream, upload.digest(), &out).await),
+                }
+            };
+            let server = Server::new();
+            let serving = server.serve(far.0, far.1, &store, |request| (asked.push(request), ready(false)).1);
+            assert_eq!(tokio::join!(asking, serving).0, (Reason::Denied, None));
+        }
+    }
+    assert!(heard.len() == 4 && heard.iter().all(|answer| *answer == heard[0]));
+    assert_eq!(asked[..2], [Request::Push(present.header()), Request::Pull(present.digest())]);
+    assert!(place.partials().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pull_tells_not_found_from_not_visible_yet_and_can_wait_past_the_stall_timeout() {
+    let place = Place::folder();
+    let (server, store, upload) = (Server::new(), place.open().await, upload(1, 100).await);
+    let pull = |seconds: u32| {
+        let (sink, stream) = connect(&server, &store);
+        Receiver::new().wait(seconds * SECOND).pull(sink, stream, upload.digest(), place.folder.path().join("out"))
+    };
+    assert_eq!(refusal(pull(0).await).0, Reason::NotFound);
+    let start = Instant::now();
+    assert_eq!((refusal(pull(90).await).0, start.elapsed().as_secs()), (Reason::NotVisibleYet, 90));
+    let (pulled, _) = tokio::join!(pull(200), async { (sleep(100 * SECOND).await, store.put(&upload).await) });
+    assert_eq!(pulled.unwrap().0.digest(), upload.digest());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_over_the_cap_gets_in_once_an_idle_one_has_timed_out() {
+    let place = Place::folder();
+    let (server, store, upload) =
+        (Server::new().max_connections(1).stall_timeout(5 * SECOND), place.open().await, upload(1, 9).await);
+    let _idle = connect(&server, &store);
+    let (sink, stream) = connect(&server, &store);
+    assert_eq!(refusal(Sender::new().send(sink, stream, &upload).await).0, Reason::Unavailable);
+    let start = Instant::now();
+    Sender::new().send_with_retry(|| ready(Ok::<_, Error>(connect(&server, &store))), &upload).await.unwrap();
+    assert!(start.elapsed() >= 5 * SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shutdown_is_a_retryable_refusal_and_keeps_the_partial() {
+    let place = Place::folder();
+    let (server, store, upload) = (Server::new(), place.open().await, upload(1, 9 * PIECE).await);
+    let (sink, stream) = begin_push(&server, &store, &upload, 4).await;
+    server.shut_down();
+    assert_eq!(refusal(Receiver::new().receive(sink, stream).await).0, Reason::Unavailable);
+    assert_eq!(push(&store, &upload).await.unwrap().resumed_from(), 4 * PIECE as u64);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_hundred_slow_uploads_share_one_budget_and_all_finish() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+    use futures::SinkExt;
+
+    static UNREAD: AtomicUsize = AtomicUsize::new(0);
+    static PEAK: AtomicUsize = AtomicUsize::new(0);
+    let place = Place::folder();
+    let (server, store) = (&Server::new().memory_budget(12 * PIECE as u64), &place.open().await);
+    let start = Instant::now();
+    let one = |seed| async move {
+        // Nothing but the window holds the sender back, and the server takes 5 s over a piece.
+        let ((up, requests), (down, replies)) =
+            (futures::channel::mpsc::unbounded(), futures::channel::mpsc::unbounded());
+        let up = up.sink_map_err(|_| Error::Disconnected).with(|frame| {
+            if let Frame::Piece(_) = frame {
+                PEAK.fetch_max(UNREAD.fetch_add(1, SeqCst) + 1, SeqCst);
+            }
+            ready(Ok::<_, Error>(frame))
+        });
+        let slow = requests.then(|frame| async {
+            if let Frame::Piece(_) = frame {
+                sleep(5 * SECOND).await;
+                UNREAD.fetch_sub(1, SeqCst);
+            }
+            Ok::<_, Error>(frame)
+        });
+        let upload = upload(seed, 2 * PIECE).await;
+        let sending = tokio::spawn(async move { Sender::new().send(up, replies.map(Ok::<_, Error>), &upload).await });
+        let (server, store) = (server.clone(), store.clone());
+        tokio::spawn(async move { server.serve(down, slow, &store, |_| ready(true)).await });
+        sending.await.unwrap().unwrap()
+    };
+    futures::future::join_all((0..200).map(one)).await;
+    assert!((8..=12).contains(&PEAK.load(SeqCst)), "{PEAK:?} pieces were out at once");
+    assert!(start.elapsed() > 120 * SECOND, "nobody had to queue past the stall timeout");
+    assert_eq!(store.check().await.unwrap().sound(), 200);
+}
