@@ -1,5 +1,8 @@
-//! Any bytes as a frame, as a stream of frames and as a digest.
+//! Any bytes as a frame, as a stream of frames, as a digest and as a size.
 #![no_main]
+
+#[path = "../../src/bin/hashfirst/size.rs"]
+mod size;
 
 use futures::{SinkExt, StreamExt, executor::block_on};
 use hashfirst::{
@@ -24,9 +27,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         assert!(written.ends_with(&encoded));
         assert_eq!(block_on(FrameReader::new(&written[..], &limits).next()).unwrap().unwrap(), again);
     }
-    if let Ok(text) = str::from_utf8(data)
-        && let Ok(digest) = text.parse::<Digest>()
-    {
+    let text = String::from_utf8_lossy(data);
+    if let Ok(size) = size::parse_usize(&text) {
+        assert_eq!(size::parse(&size.to_string()), Ok(size as u64));
+    }
+    if let Ok(digest) = text.parse::<Digest>() {
         assert!(text.to_lowercase().ends_with(&digest.to_string()));
     }
 });
