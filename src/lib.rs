@@ -1,4 +1,41 @@
-#![doc = include_str!("../README.md")]
+//! Moves a large payload, verified, over any transport that carries small messages.
+//!
+//! The sender announces the payload's SHA-256 and size, then sends it in numbered pieces. The
+//! receiver tracks the order, and releases the payload only once it is verified.
+//!
+//! ```
+//! use hashfirst::{Limits, Upload, transport};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), hashfirst::Error> {
+//! // Any `Sink<Frame>` and `Stream<Item = Result<Frame, E>>` will do.
+//! let ((sink, _), (_, stream)) = transport::pair(&Limits::default());
+//! let upload = Upload::from_bytes(vec![7; 3 << 20]).await?;
+//! let (_, payload) = tokio::try_join!(hashfirst::send(sink, &upload), hashfirst::receive(stream))?;
+//! assert_eq!(payload.digest(), upload.digest());
+//! # Ok(()) }
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | split and rebuild with no runtime | [`Splitter`], [`DataBuilder`] |
+//! | send one way | [`Upload`], [`send`], [`Sender`], [`Upload::frames`] |
+//! | receive into memory, a file or a writer | [`receive`], [`Receiver`], or [`Intake`] in your own loop |
+//! | carry frames over a socket or byte messages | [`transport`] |
+//! | resume, skip and get a receipt | [`resumable`] |
+//! | keep payloads by digest, and serve them | [`store`] |
+//! | talk to Coder | [`provisioner`] |
+//! | pack and unpack Terraform modules | `archive` |
+//!
+//! Everything async needs a tokio runtime with timers.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `archive` (default) | the `archive` module |
+//! | `yamux` | yamux for [`provisioner`] |
+//! | `zstd` | compression in two-way transfer; needs a C compiler |
+//! | `s3` | S3 as a [`store`]; needs a C compiler |
+//! | `cli` | the `hashfirst` command |
+
 #![warn(missing_docs, unreachable_pub, clippy::missing_errors_doc)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
@@ -22,3 +59,8 @@ pub use protocol::{
 pub use transfer::{
     BoxError, Error, Intake, Progress, Receiver, Sender, Sent, Upload, UploadOptions, VerifiedFile, receive, send,
 };
+
+/// Compiles the manual's code.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/transports.md"))]
+struct Manual;

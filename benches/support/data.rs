@@ -56,3 +56,8 @@ pub fn on_tmpfs() -> TempDir {
 pub fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
+
+pub type Scratch = fn() -> TempDir;
+
+/// Disk times are noisy, so what ends in a file is measured in both places.
+pub const PLACES: [(&str, Scratch); 2] = [("disk", on_disk), ("tmpfs", on_tmpfs)];

@@ -155,3 +155,13 @@ pub fn hashfirst() -> Command {
 pub fn is_installed(program: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(program).is_file())
 }
+
+/// `hashfirst serve` on loopback TCP, and its address.
+pub fn serve(store: &Path) -> (Spawned, String) {
+    let mut server = Spawned::new(
+        hashfirst().args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(store).stderr(Stdio::piped()),
+    );
+    let mut line = String::new();
+    BufReader::new(server.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    (server, line.trim_end().strip_prefix("listening on ").expect(&line).to_owned())
+}

@@ -3,8 +3,10 @@
 #[cfg(feature = "archive")]
 mod archive;
 mod one_way;
+mod store;
 #[path = "../support/mod.rs"]
 mod support;
+mod two_way;
 
 use support::Bench;
 
@@ -17,6 +19,8 @@ struct Section {
 
 const SECTIONS: &[Section] = &[
     Section { name: "one-way", run: one_way::run, play: one_way::play },
+    Section { name: "two-way", run: two_way::run, play: two_way::play },
+    Section { name: "store", run: store::run, play: store::play },
     #[cfg(feature = "archive")]
     Section { name: "archive", run: archive::run, play: archive::play },
 ];

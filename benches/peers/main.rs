@@ -1,0 +1,93 @@
+//! `cargo bench --bench peers [-- 20|100|2048…]`: the same tarballs from file to file, over loopback.
+//!
+//! A contestant that is not installed is named and left out.
+
+#[allow(dead_code)]
+#[path = "../../examples/grpc/generated.rs"]
+mod generated;
+mod grpc;
+mod ours;
+mod programs;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::path::Path;
+
+use support::{
+    Bench, Case, MIB, Sample,
+    data::{PLACES, tarball},
+    process::is_installed,
+    runtime,
+};
+
+struct Contestant {
+    name: &'static str,
+    guarantees: &'static str,
+    needs: &'static [&'static str],
+    max_mib: u64,
+    /// Moves the file into the empty folder.
+    run: fn(&Path, &Path) -> Sample,
+}
+
+const fn contestant(name: &'static str, guarantees: &'static str, run: fn(&Path, &Path) -> Sample) -> Contestant {
+    Contestant { name, guarantees, needs: &[], max_mib: u64::MAX, run }
+}
+
+const CONTESTANTS: &[Contestant] = &[
+    contestant("hashfirst push", "SHA-256 verified, synced, resumable", |file, to| ours::push(file, to, false)),
+    contestant("hashfirst push, digest known", "SHA-256 verified, synced, resumable", |file, to| {
+        ours::push(file, to, true)
+    }),
+    contestant("tonic, hash first", "SHA-256 verified, synced", |file, to| grpc::upload(file, to, "first")),
+    contestant("tonic, hash last", "SHA-256 verified, synced", |file, to| grpc::upload(file, to, "last")),
+    Contestant {
+        needs: &["nats-server"],
+        ..contestant(
+            "NATS object store",
+            "SHA-256 recorded but checked only on reading, synced afterwards",
+            programs::nats,
+        )
+    },
+    Contestant {
+        needs: &["tusd", "curl"],
+        ..contestant("tusd", "not verified, synced afterwards, resumable", programs::tusd)
+    },
+    Contestant {
+        needs: &["rsync"],
+        ..contestant("rsync daemon", "checksummed but not by SHA-256, synced, resumable", programs::rsync)
+    },
+];
+
+fn main() {
+    let play = |role: &str, arguments: &[String]| {
+        runtime().block_on(async {
+            match role {
+                "push" => ours::client(arguments).await,
+                "grpc-client" => grpc::client(arguments).await,
+                "grpc-server" => grpc::server(arguments).await,
+                "nats" => programs::nats_client(arguments).await,
+                _ => panic!("{role}"),
+            }
+        });
+    };
+    let Some(bench) = Bench::start(play) else { return };
+    let (present, absent): (Vec<&Contestant>, Vec<&Contestant>) =
+        CONTESTANTS.iter().partition(|contestant| contestant.needs.iter().all(|program| is_installed(program)));
+    for Contestant { name, needs, .. } in absent {
+        println!("Left out: {name}, which needs {} on PATH.", needs.join(" and "));
+    }
+    for mib in [20, 100, 2048].into_iter().filter(|mib: &u64| bench.wants(&mib.to_string())) {
+        let input = &tarball(bench.size(mib * MIB));
+        for (place, scratch) in PLACES {
+            let cases = present.iter().filter(|contestant| mib <= contestant.max_mib).map(|contestant| {
+                Case::new(contestant.name, contestant.guarantees, move || {
+                    let folder = scratch();
+                    // Nobody pays for the write-back that the one before has left.
+                    programs::sync(folder.path());
+                    (contestant.run)(input, folder.path())
+                })
+            });
+            bench.compare(&format!("{mib} MiB to {place}; memory is client + server"), input, cases.collect());
+        }
+    }
+}
