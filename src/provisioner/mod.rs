@@ -1,1 +1,73 @@
-//! Coder's provisioner protocol.
+//! Coder's provisioner protocol: the session on both sides, the file RPCs, and what carries them.
+//!
+//! | You are | Use |
+//! | --- | --- |
+//! | A runner, which drives a provisioner | [`Session`] |
+//! | A provisioner | [`Provisioner`] and [`Server`]; [`metadata`] for its resources |
+//! | A daemon that moves files to and from coderd, or coderd's side of that | [`Files`] |
+//!
+//! Sessions run over any sink and stream of byte messages, or over [`drpc`] on any byte stream.
+//! The `yamux` feature puts many such streams on one connection.
+//!
+//! ```
+//! use std::future::pending;
+//!
+//! use hashfirst::{Upload, provisioner::*};
+//!
+//! struct Echo;
+//!
+//! impl Provisioner for Echo {
+//!     async fn init(&mut self, request: InitRequest, job: Job) -> InitResult {
+//!         job.log(LogLevel::INFO, "modules verified").await;
+//!         InitResult::new().modules(request.modules().upload())
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Error> {
+//! let (near, far) = tokio::net::UnixStream::pair().unwrap();
+//! tokio::spawn(async { Server::new().serve_connection(far, || Echo).await });
+//!
+//! let cached = Upload::from_bytes("a tarball").await?;
+//! let mut session = Session::connect(near, Config::new());
+//! let init = Init::new("the template").modules(cached.clone());
+//! let done = session.init(init, |log| println!("{}", log.output()), pending::<()>()).await?;
+//! assert_eq!(done.error(), None);
+//! assert_eq!(done.modules().digest(), Some(cached.digest()));
+//! session.close().await
+//! # }
+//! ```
+
+pub mod drpc;
+mod error;
+mod files;
+mod init;
+mod job;
+mod link;
+mod messages;
+pub mod metadata;
+mod modules;
+mod runner;
+mod server;
+mod wire;
+#[cfg(feature = "yamux")]
+pub mod yamux;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use error::Error;
+pub use files::Files;
+pub use init::{Init, InitComplete, InitRequest, InitResult};
+pub use job::{Job, Provisioner};
+pub use messages::{Config, Log, LogLevel, Module, Stage, Timing, TimingState};
+pub use modules::Modules;
+pub use runner::Session;
+pub use server::Server;
+
+/// The largest message that Coder reads, inclusive: 4 MiB.
+pub const MAX_MESSAGE_SIZE: usize = 4 << 20;
+
+/// Terraform may need minutes to stop without losing state.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(600);

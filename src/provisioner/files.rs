@@ -1,0 +1,236 @@
+//! `UploadFile` and `DownloadFile`, between a daemon and coderd.
+
+use std::{path::Path, time::Duration};
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::time::timeout;
+
+use super::{
+    Error, Modules,
+    drpc::{self, Call, Connection},
+    link::{Event, Link},
+    modules, wire,
+};
+use crate::{
+    Frame, Intake, Payload, Receiver, Sent, Upload, UploadType, VerifiedFile,
+    transfer::{FAREWELL_TIMEOUT, Watchdog},
+};
+
+type CallLink<'a> = Link<&'a mut drpc::Sender, &'a mut drpc::Receiver>;
+
+/// Moves module tarballs between a daemon and coderd, as client or as server.
+///
+/// coderd wants each RPC on a yamux stream of its own, so make a new [`Connection`] for each.
+///
+/// # Cancel safety
+///
+/// Dropping any of these futures closes the connection. A file is then either whole or absent.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Files {
+    stall_timeout: Duration,
+}
+
+impl Default for Files {
+    fn default() -> Self {
+        Self { stall_timeout: Duration::from_secs(300) }
+    }
+}
+
+impl Files {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long the peer may take for its next step, such as a piece or an answer; `Duration::MAX`
+    /// for ever. The default is 5 minutes, since coderd moves the whole file through its database.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
+        self
+    }
+
+    /// Calls `UploadFile`.
+    ///
+    /// coderd answers in the same way whether it stored the file or refused it, so success claims
+    /// no more than [`Sent`].
+    ///
+    /// # Errors
+    ///
+    /// If the upload is over 100 MiB or its source fails, the transport fails or stalls, or the
+    /// server ends the RPC or answers before the last piece.
+    pub async fn upload(&self, connection: &mut Connection, upload: &Upload) -> Result<Sent, Error> {
+        let upload = modules::for_coder(upload)?;
+        let sent = Sent { header: upload.header() };
+        let mut call = connection.invoke(drpc::UPLOAD_FILE)?;
+        let result = async {
+            let mut link = self.link(&mut call);
+            if send(&mut link, upload).await?.is_none() {
+                link.queue_close();
+                self.first_message(&mut link).await?;
+            }
+            Ok(sent)
+        };
+        let result = result.await;
+        hang_up(call).await;
+        result
+    }
+
+    /// Calls `DownloadFile`, into memory.
+    ///
+    /// # Errors
+    ///
+    /// If the server has no such file, the transport fails or stalls, or verification fails.
+    pub async fn download(&self, connection: &mut Connection, file_id: &str) -> Result<Payload, Error> {
+        self.download_with(connection, file_id, self.receiver().intake()).await
+    }
+
+    /// Calls `DownloadFile`, into a file that appears at `path` only when it is verified.
+    ///
+    /// # Errors
+    ///
+    /// As [`download`](Self::download), and if the file cannot be written.
+    pub async fn download_into(
+        &self,
+        connection: &mut Connection,
+        file_id: &str,
+        path: impl AsRef<Path>,
+    ) -> Result<VerifiedFile, Error> {
+        self.download_with(connection, file_id, self.receiver().intake_file(path).await?).await
+    }
+
+    /// Answers a call of [`drpc::UPLOAD_FILE`]: receives the tarball into `path`, or else into
+    /// memory, and hands it to `store` once it is verified.
+    ///
+    /// The client hears success only after `store` has returned `Ok`, and otherwise a dRPC error.
+    ///
+    /// # Errors
+    ///
+    /// If the upload is refused or cannot be written, `store` fails, or the transport does.
+    pub async fn serve_upload<F: Future<Output = Result<(), String>>>(
+        &self,
+        mut call: Call<'_>,
+        path: Option<&Path>,
+        store: impl FnOnce(Modules) -> F,
+    ) -> Result<(), Error> {
+        let result = async {
+            let mut link = self.link(&mut call);
+            let intake = modules::intake(modules::settings(self.stall_timeout, None), path).await?;
+            let modules = receive(&mut link, intake).await?;
+            store(modules).await.map_err(|reason| crate::Error::denied(&reason))?;
+            link.queue(Bytes::new());
+            link.flush().await
+        };
+        let result = result.await;
+        call.conclude(result).await
+    }
+
+    /// Answers a call of [`drpc::DOWNLOAD_FILE`] with what `find` returns for the file id.
+    ///
+    /// The id is the client's own text, so check it before it becomes part of a path.
+    ///
+    /// # Errors
+    ///
+    /// If the request is invalid, `find` fails, or the source or the transport does. The client
+    /// is told in a `FailedFile`.
+    pub async fn serve_download<F: Future<Output = Result<Upload, String>>>(
+        &self,
+        mut call: Call<'_>,
+        find: impl FnOnce(String) -> F,
+    ) -> Result<(), Error> {
+        let result = async {
+            let mut link = self.link(&mut call);
+            let request = self.first_message(&mut link).await?;
+            let found = async {
+                let request: wire::FileRequest = wire::decode(&request)?;
+                Error::check_type(request.upload_type.into())?;
+                modules::for_coder(&find(request.file_id).await.map_err(|reason| crate::Error::denied(&reason))?)
+            };
+            match found.await {
+                Ok(upload) => send(&mut link, upload).await.map(drop),
+                Err(error) => {
+                    link.farewell(Frame::Failed(error.reason()).encode()).await;
+                    Err(error)
+                }
+            }
+        };
+        let result = result.await;
+        call.conclude(result).await
+    }
+
+    async fn download_with<T>(&self, connection: &mut Connection, id: &str, intake: Intake<T>) -> Result<T, Error> {
+        let request = wire::FileRequest { file_id: id.to_owned(), upload_type: UploadType::MODULE_FILES.into() };
+        let mut call = connection.invoke(drpc::DOWNLOAD_FILE)?;
+        let mut link = self.link(&mut call);
+        link.queue(request.encode_to_vec().into());
+        link.queue_close();
+        let result = receive(&mut link, intake).await;
+        drop(link);
+        hang_up(call).await;
+        result
+    }
+
+    async fn first_message(&self, link: &mut CallLink<'_>) -> Result<Bytes, Error> {
+        let watchdog = Watchdog::started(self.stall_timeout);
+        tokio::select! {
+            biased;
+            message = link.receive() => Ok(message?.ok_or(crate::Error::Disconnected)?),
+            error = watchdog.expired() => Err(error.into()),
+        }
+    }
+
+    fn link<'a>(&self, call: &'a mut Call<'_>) -> CallLink<'a> {
+        let (sink, stream) = call.halves();
+        Link::new(sink, stream, self.stall_timeout)
+    }
+
+    fn receiver(&self) -> Receiver {
+        Receiver::with_settings(modules::settings(self.stall_timeout, None))
+    }
+}
+
+/// Sends the frames, and returns the peer's answer if it came before the last one was flushed.
+async fn send(link: &mut CallLink<'_>, upload: Upload) -> Result<Option<Bytes>, Error> {
+    link.start_upload(upload, |frame| frame.encode());
+    loop {
+        match link.next().await? {
+            Event::Idle => return Ok(None),
+            Event::Message(_) if link.is_uploading() => return Err(Error::EarlyAnswer),
+            Event::Message(answer) => return link.flush().await.map(|()| Some(answer)),
+            Event::Ended => {}
+            Event::SourceFailed(error, failure) => {
+                link.farewell(failure.encode()).await;
+                return Err(error.into());
+            }
+        }
+    }
+}
+
+async fn receive<T>(link: &mut CallLink<'_>, mut intake: Intake<T>) -> Result<T, Error> {
+    intake.reset_timer();
+    let feeding = async {
+        while !intake.has_all_pieces() {
+            let message = tokio::select! {
+                biased;
+                message = link.receive() => message?,
+                error = intake.watch() => return Err(error.into()),
+            };
+            let Some(message) = message else { break };
+            modules::feed(&mut intake, Frame::decode(message)?).await?;
+        }
+        Ok(())
+    };
+    match feeding.await {
+        Ok(()) => Ok(intake.finish().await?),
+        Err(error) => {
+            modules::discard(intake).await;
+            Err(error)
+        }
+    }
+}
+
+/// The outcome is settled, so a Close that fails costs only the connection.
+async fn hang_up(call: Call<'_>) {
+    let _ = timeout(FAREWELL_TIMEOUT, call.close()).await;
+}

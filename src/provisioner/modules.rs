@@ -1,0 +1,99 @@
+//! Where a module tarball lands, and how one is readied for Coder.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+
+use super::Error;
+use crate::{
+    Digest, Frame, Intake, Limit, Limits, Payload, Split, Upload, VerifiedFile,
+    protocol::Verified,
+    transfer::{Destination, FileDestination, MemoryDestination, Settings, Task},
+};
+
+/// A verified module tarball, or why there is none.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Modules {
+    /// The peer sent none, or an empty one.
+    None,
+    /// The runner asked for none, so this says nothing about the template.
+    Omitted,
+    /// It is in memory.
+    Memory(Payload),
+    /// It is in the file that was asked for.
+    File(VerifiedFile),
+}
+
+impl Modules {
+    /// The tarball's SHA-256, if there is one.
+    pub fn digest(&self) -> Option<Digest> {
+        self.upload().map(|upload| upload.digest())
+    }
+
+    /// The tarball, ready to be sent on without another hash pass.
+    pub fn upload(&self) -> Option<Upload> {
+        match self {
+            Self::None | Self::Omitted => None,
+            Self::Memory(payload) => Some(payload.clone().into()),
+            Self::File(file) => Some(file.clone().into()),
+        }
+    }
+}
+
+/// Cuts an upload as Coder demands.
+pub(super) fn for_coder(upload: &Upload) -> Result<Upload, Error> {
+    Error::check_type(upload.header().upload_type())?;
+    Ok(upload.with_split(Split::coder())?)
+}
+
+pub(super) fn settings(stall_timeout: std::time::Duration, expected_digest: Option<Digest>) -> Settings {
+    Settings { limits: Limits::coder(), expected_digest, stall_timeout }
+}
+
+/// An intake into `path`, or else into memory.
+pub(super) async fn intake(settings: Settings, path: Option<&Path>) -> Result<Intake<Modules>, Error> {
+    Ok(match path {
+        Some(path) => Intake::new(settings, Landing(Box::new(FileDestination::create(path).await?), Modules::File)),
+        None => Intake::new(settings, Landing(Box::new(MemoryDestination::default()), Modules::Memory)),
+    })
+}
+
+/// Feeds a frame, and refuses a header for anything but module files.
+pub(super) async fn feed<T>(intake: &mut Intake<T>, frame: Frame) -> Result<(), Error> {
+    if let Frame::Header(header) = &frame {
+        Error::check_type(header.upload_type())?;
+    }
+    Ok(intake.feed(frame).await?)
+}
+
+/// Waits until the intake's temporary file is gone.
+pub(super) async fn discard<T>(mut intake: Intake<T>) {
+    intake.abandon(crate::Error::Canceled).await;
+}
+
+struct Landing<T>(Box<dyn Destination<Output = T>>, fn(T) -> Modules);
+
+impl<T: 'static> Destination for Landing<T> {
+    type Output = Modules;
+
+    fn size_limit(&self) -> Limit {
+        self.0.size_limit()
+    }
+
+    fn write(&mut self, data: Bytes) -> Task<()> {
+        self.0.write(data)
+    }
+
+    fn commit(self: Box<Self>, verified: Verified) -> BoxFuture<'static, Result<Modules, crate::Error>> {
+        match verified.header().size() {
+            0 => self.0.close().map_ok(|()| Modules::None).boxed(),
+            _ => self.0.commit(verified).map_ok(self.1).boxed(),
+        }
+    }
+
+    fn close(self: Box<Self>) -> Task<()> {
+        self.0.close()
+    }
+}

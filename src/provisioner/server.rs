@@ -1,0 +1,325 @@
+//! The provisioner's side of a session.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{Sink, Stream, TryStreamExt};
+use prost::{Message, encoding::encoded_len_varint};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::mpsc,
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    CANCEL_TIMEOUT, Config, Error, InitRequest, InitResult, Job, MAX_MESSAGE_SIZE, Modules, Provisioner, Stage, drpc,
+    link::{Event, Link},
+    modules,
+    wire::{self, Answer, Ask},
+};
+use crate::{BoxError, Digest, Frame, Intake, Upload, protocol::plain_text, transfer::STALL_TIMEOUT};
+
+const LOG_BACKLOG: usize = 8;
+const CANCELED: &str = "init canceled";
+
+/// Serves sessions to runners, and calls a [`Provisioner`] for the work.
+///
+/// # Cancel safety
+///
+/// Dropping one of its futures drops the running request's future, and signals its [`Job`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Server {
+    stall_timeout: Duration,
+    cancel_timeout: Duration,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT }
+    }
+}
+
+impl Server {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long one send may block, and how long an announced upload's next piece may take;
+    /// 60 seconds by default, and `Duration::MAX` for ever. A runner may be idle for any time.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
+        self
+    }
+
+    /// How long a request may take to wind down once its session has failed; 10 minutes by
+    /// default. Then its future is dropped.
+    pub fn cancel_timeout(mut self, timeout: Duration) -> Self {
+        self.cancel_timeout = timeout;
+        self
+    }
+
+    /// Serves dRPC on a byte stream until the runner hangs up, with a new provisioner for each
+    /// session. A session that fails ends with a dRPC error, and the next one may follow.
+    ///
+    /// # Errors
+    ///
+    /// The first that a session or the connection had.
+    pub async fn serve_connection<P: Provisioner>(
+        &self,
+        io: impl AsyncRead + AsyncWrite + Send + 'static,
+        mut new_provisioner: impl FnMut() -> P,
+    ) -> Result<(), Error> {
+        let mut connection = drpc::Connection::new(io);
+        let mut outcome = Ok(());
+        // Reading on after a failure lets a runner that is still writing get to read the reason.
+        loop {
+            let mut call = match connection.accept().await {
+                Ok(Some(call)) => call,
+                Ok(None) => return outcome,
+                Err(error) => return outcome.and(Err(error)),
+            };
+            let result = if call.rpc() == drpc::SESSION {
+                let (sink, stream) = call.halves();
+                self.serve(sink, stream, new_provisioner()).await
+            } else {
+                Err(crate::Error::denied(&format!("unknown RPC {}", plain_text(call.rpc()))).into())
+            };
+            let result = call.conclude(result).await;
+            outcome = outcome.and(result);
+        }
+    }
+
+    /// Serves one session over a sink of encoded `Response`s and a stream of encoded `Request`s,
+    /// until the runner ends it. The sink is flushed, not closed.
+    ///
+    /// # Errors
+    ///
+    /// If the transport fails or stalls, a request is out of order, an upload is refused, or a
+    /// result is too large to be sent. The runner has not been told: that is the transport's job.
+    pub async fn serve<E: Into<BoxError>>(
+        &self,
+        sink: impl Sink<Bytes, Error: Into<BoxError>>,
+        stream: impl Stream<Item = Result<Bytes, E>>,
+        mut provisioner: impl Provisioner,
+    ) -> Result<(), Error> {
+        let mut link = Link::new(sink, stream, self.stall_timeout);
+        let config = match link.receive().await?.as_ref().map(Ask::parse).transpose()? {
+            Some(Ask::Config(config)) => Arc::new(Config(config)),
+            Some(other) => return Err(Error::unexpected("config", other.name())),
+            None => return Ok(()),
+        };
+        let mut session = Serving { link, config, server: self };
+        let (mut initialized, mut planned) = (false, false);
+        while let Some(request) = session.link.receive().await? {
+            let ask = Ask::parse(&request)?;
+            match (ask.stage(), ask) {
+                // It may have crossed the completion on its way.
+                (_, Ask::Cancel(())) => {}
+                (_, Ask::Init(fields)) if !initialized => {
+                    initialized = session.init(&mut provisioner, fields, request).await?;
+                }
+                (_, ask) if !initialized => return Err(Error::unexpected("init", ask.name())),
+                (Some(Stage::Apply), ask) if !planned => return Err(Error::unexpected("plan", ask.name())),
+                (Some(stage), _) => {
+                    session.stage(&mut provisioner, stage, request).await?;
+                    planned |= stage == Stage::Plan;
+                }
+                (None, ask) => return Err(Error::unexpected("parse, plan, apply or graph", ask.name())),
+            }
+        }
+        session.link.flush().await
+    }
+}
+
+/// A session that has had its config.
+struct Serving<'a, Si, St> {
+    link: Link<Si, St>,
+    config: Arc<Config>,
+    server: &'a Server,
+}
+
+impl<Si, St, E> Serving<'_, Si, St>
+where
+    Si: Sink<Bytes, Error: Into<BoxError>>,
+    St: Stream<Item = Result<Bytes, E>>,
+    E: Into<BoxError>,
+{
+    /// Returns whether init succeeded.
+    async fn init(
+        &mut self,
+        provisioner: &mut impl Provisioner,
+        fields: wire::InitRequest,
+        request: Bytes,
+    ) -> Result<bool, Error> {
+        let modules = match wire::optional_digest(&fields.initial_module_tar_hash)? {
+            Some(digest) => self.receive_modules(provisioner, digest).await?,
+            None => Modules::None,
+        };
+        let omit = fields.omit_module_files;
+        let InitResult { mut complete, modules } =
+            self.run(|job| provisioner.init(InitRequest { fields, modules, request }, job)).await?;
+
+        match modules.filter(|_| !omit) {
+            Some(upload) if inline_len(&complete, upload.size()) <= MAX_MESSAGE_SIZE as u64 => {
+                match read_whole(&upload).await {
+                    Ok(bytes) => complete.module_files = bytes,
+                    Err(error) if complete.error.is_empty() => complete.error = error.reason(),
+                    Err(_) => {}
+                }
+            }
+            Some(upload) if complete.error.is_empty() => {
+                let upload = modules::for_coder(&upload)?;
+                complete.module_files_hash = upload.digest().to_wire();
+                Error::check_size("InitComplete", inline_len(&complete, 0))?;
+                if let Some(error) = self.send_modules(upload).await? {
+                    (complete.error, complete.module_files_hash) = (error, Bytes::new());
+                }
+            }
+            // A failed init is never chunked, and its error matters more than its modules.
+            _ => {}
+        }
+        let succeeded = complete.error.is_empty();
+        self.complete("InitComplete", Answer::Init(complete).into_bytes())?;
+        Ok(succeeded)
+    }
+
+    async fn stage(&mut self, provisioner: &mut impl Provisioner, stage: Stage, request: Bytes) -> Result<(), Error> {
+        let response = self.run(|job| provisioner.request(stage, request, job)).await?;
+        let response = response.map_err(|reason| crate::Error::denied(&reason))?;
+        let answer = Answer::parse(&response)?;
+        if answer.stage() != Some(stage) {
+            return Err(Error::unexpected(stage.completion(), answer.name()));
+        }
+        self.complete(stage.completion(), response)
+    }
+
+    fn complete(&mut self, what: &'static str, response: Bytes) -> Result<(), Error> {
+        Error::check_size(what, response.len() as u64)?;
+        self.link.queue(response);
+        Ok(())
+    }
+
+    async fn receive_modules(&mut self, provisioner: &mut impl Provisioner, digest: Digest) -> Result<Modules, Error> {
+        let path = provisioner.modules_path(&self.config);
+        let settings = modules::settings(self.server.stall_timeout, Some(digest));
+        let mut intake = modules::intake(settings, path.as_deref()).await?;
+        match self.feed(&mut intake).await {
+            Ok(()) => Ok(intake.finish().await?),
+            Err(error) => {
+                modules::discard(intake).await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn feed(&mut self, intake: &mut Intake<Modules>) -> Result<(), Error> {
+        intake.reset_timer();
+        while !intake.has_all_pieces() {
+            let message = tokio::select! {
+                biased;
+                message = self.link.receive() => message?,
+                error = intake.watch() => return Err(error.into()),
+            };
+            let Some(message) = message else { break };
+            match Ask::parse(&message)? {
+                Ask::File(file) => modules::feed(intake, Frame::from_wire(file, message.len())?).await?,
+                // The RPC must still end, since there is no telling whether more pieces follow.
+                Ask::Cancel(()) => {
+                    self.link.farewell(Answer::Init(wire::InitComplete::failed(CANCELED)).into_bytes()).await;
+                    return Err(crate::Error::Canceled.into());
+                }
+                other => return Err(Error::unexpected("a file message", other.name())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the error for `InitComplete`, if the pieces stopped short.
+    async fn send_modules(&mut self, upload: Upload) -> Result<Option<String>, Error> {
+        self.link.start_upload(upload, Answer::wrap);
+        while self.link.is_uploading() {
+            match self.link.next().await? {
+                Event::Message(message) => {
+                    expect_cancel(&message)?;
+                    if self.link.is_uploading() {
+                        self.link.stop_upload();
+                        return Ok(Some(CANCELED.to_owned()));
+                    }
+                }
+                Event::SourceFailed(error, _) => return Ok(Some(Error::from(error).reason())),
+                Event::Idle | Event::Ended => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs the provisioner's work, while its logs go out and a cancel can come in.
+    async fn run<F: Future>(&mut self, start: impl FnOnce(Job) -> F) -> Result<F::Output, Error> {
+        let (sender, mut logs) = mpsc::channel(LOG_BACKLOG);
+        let cancel = CancellationToken::new();
+        let _signal_at_the_end = cancel.clone().drop_guard();
+        let mut work = pin!(start(Job { config: self.config.clone(), logs: sender, cancel: cancel.clone() }));
+        let (mut output, mut batch) = (None, Vec::new());
+        let error = loop {
+            if logs.is_empty()
+                && let Some(output) = output.take()
+            {
+                return Ok(output);
+            }
+            let more_logs = !(logs.is_closed() && logs.is_empty());
+            tokio::select! {
+                biased;
+                done = &mut work, if output.is_none() => {
+                    output = Some(done);
+                    logs.close();
+                }
+                _ = logs.recv_many(&mut batch, LOG_BACKLOG), if more_logs && self.link.is_idle() => {
+                    batch.drain(..).for_each(|log| self.link.queue(log));
+                }
+                event = self.link.next() => match event {
+                    Ok(Event::Message(message)) => match expect_cancel(&message) {
+                        Ok(()) => cancel.cancel(),
+                        Err(error) => break error,
+                    },
+                    Ok(Event::Ended) => break crate::Error::Disconnected.into(),
+                    Ok(Event::Idle | Event::SourceFailed(..)) => {}
+                    Err(error) => break error,
+                },
+            }
+        };
+        // Terraform should get to save its state, even if nobody will hear of it.
+        drop(logs);
+        cancel.cancel();
+        if output.is_none() {
+            let _ = timeout(self.server.cancel_timeout, work).await;
+        }
+        Err(error)
+    }
+}
+
+fn expect_cancel(message: &Bytes) -> Result<(), Error> {
+    match Ask::parse(message)? {
+        Ask::Cancel(()) => Ok(()),
+        other => Err(Error::unexpected("nothing but cancel while a request runs", other.name())),
+    }
+}
+
+/// The length of the `Response` that holds `complete` with `size` bytes of modules inside.
+pub(super) fn inline_len(complete: &wire::InitComplete, size: u64) -> u64 {
+    let field = |len: u64| 1 + encoded_len_varint(len) as u64 + len;
+    field(complete.encoded_len() as u64 + if size == 0 { 0 } else { field(size) })
+}
+
+async fn read_whole(upload: &Upload) -> Result<Bytes, Error> {
+    let mut whole = Vec::with_capacity(upload.size() as usize);
+    let mut frames = upload.try_frames();
+    while let Some(frame) = frames.try_next().await? {
+        if let Frame::Piece(piece) = frame {
+            whole.extend_from_slice(piece.data());
+        }
+    }
+    Ok(whole.into())
+}
