@@ -1,6 +1,6 @@
 //! Where a module tarball lands, and how one is readied for Coder.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
 use bytes::Bytes;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
@@ -48,8 +48,9 @@ pub(super) fn for_coder(upload: &Upload) -> Result<Upload, Error> {
     Ok(upload.with_split(Split::coder())?)
 }
 
-pub(super) fn settings(stall_timeout: std::time::Duration, expected_digest: Option<Digest>) -> Settings {
-    Settings { limits: Limits::coder(), expected_digest, stall_timeout }
+pub(super) fn settings(stall_timeout: Duration, expected_digest: Option<Digest>) -> Settings {
+    // The link has judged each real message, and inline modules would be too large as a piece.
+    Settings { limits: Limits::coder().max_message_size(usize::MAX), expected_digest, stall_timeout }
 }
 
 /// An intake into `path`, or else into memory.
