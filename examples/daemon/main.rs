@@ -1,0 +1,89 @@
+//! A provisioner daemon's link to coderd: dRPC on yamux on a WebSocket.
+//!
+//! ```text
+//! CODER_PROVISIONER_DAEMON_KEY=… cargo run --features yamux --example daemon -- \
+//!     https://coder.example.com --download FILE_ID --out modules.tar --upload modules.tar
+//! ```
+
+#[path = "../runner/command_line.rs"]
+mod command_line;
+mod websocket;
+
+use std::{env, path::PathBuf, process::ExitCode, time::Duration};
+
+use clap::{ArgGroup, Parser};
+use hashfirst::{
+    BoxError, Upload,
+    provisioner::{Files, drpc, yamux},
+};
+use tokio::time::timeout;
+use tokio_tungstenite::{
+    connect_async_with_config,
+    tungstenite::{client::IntoClientRequest, http::HeaderValue},
+};
+
+const KEY_VARIABLE: &str = "CODER_PROVISIONER_DAEMON_KEY";
+
+/// Downloads a module file from coderd, and uploads one. The provisioner key is read from
+/// CODER_PROVISIONER_DAEMON_KEY.
+#[derive(Parser)]
+#[command(group(ArgGroup::new("work").args(["download", "upload"]).required(true).multiple(true)))]
+struct Arguments {
+    /// coderd's address, such as `https://coder.example.com`
+    address: String,
+    /// The organization's id
+    #[arg(long, default_value = "default")]
+    organization: String,
+    /// The daemon API version to announce; coderd refuses one newer than its own
+    #[arg(long, default_value = "1.18")]
+    api_version: String,
+    /// Download this module file
+    #[arg(long, value_name = "FILE_ID", requires = "out")]
+    download: Option<String>,
+    /// Where the download goes
+    #[arg(long, value_name = "FILE", requires = "download")]
+    out: Option<PathBuf>,
+    /// Upload this module file, after any download
+    #[arg(long, value_name = "FILE")]
+    upload: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    command_line::exit(run(Arguments::parse()).await)
+}
+
+async fn run(arguments: Arguments) -> Result<(), BoxError> {
+    let link = timeout(Duration::from_secs(30), connect(&arguments)).await.map_err(|_| "coderd does not answer")??;
+    // Each RPC has a yamux stream, and so a dRPC connection, of its own.
+    if let Some((id, out)) = arguments.download.zip(arguments.out) {
+        let file = Files::new().download_into(&mut drpc::Connection::new(link.open().await?), &id, out).await?;
+        println!("downloaded and verified {} bytes, sha256:{}", file.size(), file.digest());
+    }
+    if let Some(path) = arguments.upload {
+        let upload = Upload::from_file(path).await?;
+        let sent = Files::new().upload(&mut drpc::Connection::new(link.open().await?), &upload).await?.header();
+        println!("sent {} bytes, sha256:{}; coderd does not say whether it kept them", sent.size(), sent.digest());
+    }
+    Ok(link.close().await?)
+}
+
+async fn connect(
+    Arguments { address, organization, api_version, .. }: &Arguments,
+) -> Result<yamux::Connection, BoxError> {
+    let base = match address.trim_end_matches('/').split_once("://") {
+        Some(("https" | "wss", rest)) => format!("wss://{rest}"),
+        Some(("http" | "ws", rest)) => format!("ws://{rest}"),
+        _ => return Err("the address must begin with https:// or http://".into()),
+    };
+    let query = format!("version={api_version}&provisioner=terraform");
+    let url = format!("{base}/api/v2/organizations/{organization}/provisionerdaemons/serve?{query}");
+    let mut request = url.into_client_request()?;
+    let mut key = HeaderValue::try_from(env::var(KEY_VARIABLE).map_err(|_| format!("{KEY_VARIABLE} is not set"))?)?;
+    key.set_sensitive(true);
+    request.headers_mut().insert("Coder-Provisioner-Daemon-Key", key);
+
+    let nodelay = true;
+    let (socket, _) = connect_async_with_config(request, websocket::config(), nodelay).await?;
+    Ok(yamux::Connection::client(websocket::byte_stream(socket)))
+}

@@ -1,0 +1,88 @@
+//! A runner's init step: sends Terraform modules to a provisioner, and verifies what comes back.
+//!
+//! ```text
+//! cargo run --release --example runner
+//! ```
+
+mod command_line;
+mod local;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use hashfirst::{
+    BoxError, Upload, archive,
+    provisioner::{Config, Init, Log, Session},
+};
+use tokio::{net::UnixStream, signal::ctrl_c};
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/runner/sample");
+
+/// Runs init against a provisioner. With no arguments, it packs a sample of modules for a
+/// provisioner in this process, which unpacks them.
+#[derive(Parser)]
+struct Arguments {
+    /// Use this provisioner, not one in this process
+    #[arg(long, value_name = "unix:PATH", value_parser = command_line::socket)]
+    connect: Option<PathBuf>,
+    /// Pack and send the modules of this Terraform directory, after `terraform init` or `get`
+    #[arg(long, value_name = "DIR", conflicts_with = "modules")]
+    workdir: Option<PathBuf>,
+    /// Send these bytes as the modules; they are never unpacked
+    #[arg(long, value_name = "FILE")]
+    modules: Option<PathBuf>,
+    /// Write the modules that come back to this file; it is empty if none do
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    command_line::exit(run(Arguments::parse()).await)
+}
+
+async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<(), BoxError> {
+    let workdir = workdir.or_else(|| (connect.is_none() && modules.is_none()).then(|| SAMPLE.into()));
+    let upload = match (&workdir, modules) {
+        (Some(workdir), _) => {
+            let packed = archive::pack(workdir).await?;
+            packed.report().iter().for_each(|notice| eprintln!("note: {notice}"));
+            packed.upload().cloned()
+        }
+        (None, Some(file)) => Some(Upload::from_file(file).await?),
+        (None, None) => None,
+    };
+    match &upload {
+        Some(upload) => println!("sending {} bytes, sha256:{}", upload.size(), upload.digest()),
+        None => println!("no modules to send"),
+    }
+
+    let socket = match connect {
+        Some(path) => UnixStream::connect(&path).await.map_err(|error| format!("cannot reach {path:?}: {error}"))?,
+        None => local::start(workdir.is_some())?,
+    };
+    let mut init = Init::new("").modules(upload);
+    if let Some(out) = &out {
+        init = init.receive_into(out);
+    }
+    let mut session = Session::connect(socket, Config::new());
+    let on_log = |log: Log| println!("{:>5} {}", log.level(), log.output());
+    // The first Ctrl-C cancels gracefully. The second drops the future, which aborts.
+    let done = tokio::select! {
+        done = session.init(init, on_log, ctrl_c()) => done?,
+        _ = async { ctrl_c().await.and(ctrl_c().await) } => return Err("interrupted".into()),
+    };
+    if let Some(error) = done.error() {
+        return Err(format!("init failed: {error}").into());
+    }
+    session.close().await?;
+
+    match done.modules().upload() {
+        Some(modules) => println!("verified {} bytes, sha256:{}", modules.size(), modules.digest()),
+        None => {
+            out.map(std::fs::File::create).transpose()?;
+            println!("no modules came back");
+        }
+    }
+    Ok(())
+}
