@@ -1,14 +1,30 @@
 //! The proof that matters: Terraform runs from what was unpacked.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, future::pending, path::Path, process::Command};
 
-use hashfirst::{Limits, Payload, Upload, archive, transport};
+use hashfirst::{
+    Payload, Upload, archive,
+    provisioner::{Config, Init, InitRequest, InitResult, Job, Modules, Provisioner, Server, Session},
+};
 
 use crate::fixtures::*;
 
+struct Echo;
+
+impl Provisioner for Echo {
+    async fn init(&mut self, request: InitRequest, _: Job) -> InitResult {
+        InitResult::new().modules(request.modules().upload())
+    }
+}
+
+/// To a provisioner and back, through `init` over dRPC.
 async fn carry(upload: &Upload) -> Payload {
-    let ((near, _), (_, far)) = transport::pair(&Limits::default());
-    tokio::try_join!(hashfirst::send(near, upload), hashfirst::receive(far)).unwrap().1
+    let (near, far) = tokio::net::UnixStream::pair().unwrap();
+    tokio::spawn(async { Server::new().serve_connection(far, || Echo).await });
+    let init = Init::new("").modules(upload.clone());
+    let done = Session::connect(near, Config::new()).init(init, drop, pending::<()>()).await.unwrap();
+    let Modules::Memory(payload) = done.modules() else { panic!("no modules came back: {done:?}") };
+    payload.clone()
 }
 
 fn terraform(workdir: &Workdir, arguments: &str) -> String {
