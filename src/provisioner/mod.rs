@@ -71,3 +71,7 @@ pub const MAX_MESSAGE_SIZE: usize = 4 << 20;
 
 /// Terraform may need minutes to stop without losing state.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/coder.md")]
+struct Guide;

@@ -1,7 +1,7 @@
 //! dRPC, client and server, over any byte stream.
 //!
 //! A connection runs one RPC at a time, and has no handshake, keepalive or flow control of its own.
-//! Messages are at most [`MAX_MESSAGE_SIZE`](super::MAX_MESSAGE_SIZE). Invoke metadata is skipped.
+//! Messages are at most [`MAX_MESSAGE_SIZE`]. Invoke metadata is skipped.
 //!
 //! ```
 //! use futures::{SinkExt, TryStreamExt};
