@@ -83,6 +83,9 @@ async fn connect(
     key.set_sensitive(true);
     request.headers_mut().insert("Coder-Provisioner-Daemon-Key", key);
 
+    // rustls will not choose by itself if another dependency brings a second provider.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the quicker one to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let nodelay = true;
     let (socket, _) = connect_async_with_config(request, websocket::config(), nodelay).await?;
     Ok(yamux::Connection::client(websocket::byte_stream(socket)))

@@ -28,6 +28,12 @@ fn example(name: &str, folder: &Path, arguments: &str) -> Command {
     let built = BUILT.get_or_init(|| {
         let mut cargo = std::process::Command::new(env!("CARGO"));
         cargo.args(["build", "--message-format=json", "--example=runner", "--example=provisioner"]);
+        // Build scripts watch these, and would run again here and once more for the next test run.
+        for (name, _) in std::env::vars_os() {
+            if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
+                cargo.env_remove(name);
+            }
+        }
         // The same features as this test has, so that nothing is compiled twice.
         let features = [
             ("yamux", cfg!(feature = "yamux")),
@@ -95,6 +101,19 @@ async fn the_provisioner_returns_its_file_or_else_what_the_runner_sent() {
         assert!(child.wait().await.unwrap().success());
         assert_eq!(names(folder), ["out", "own", "sent"]);
     }
+}
+
+#[cfg(feature = "yamux")]
+#[tokio::test]
+async fn the_daemon_opens_an_https_address_with_tls() {
+    use tokio::io::AsyncReadExt;
+    let (listener, folder) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), tempdir().unwrap());
+    let mut daemon =
+        example("daemon", folder.path(), &format!("https://{} --upload x", listener.local_addr().unwrap()));
+    let first_byte = async { listener.accept().await.unwrap().0.read_u8().await.unwrap() };
+    let (failure, first_byte) = tokio::join!(run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "key")), first_byte);
+    assert!(failure.unwrap_err().starts_with("error: "));
+    assert_eq!(first_byte, 0x16, "a TLS handshake");
 }
 
 #[cfg(feature = "yamux")]
