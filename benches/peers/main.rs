@@ -5,6 +5,8 @@
 #[allow(dead_code)]
 #[path = "../../examples/grpc/generated.rs"]
 mod generated;
+#[path = "../../tests/coder/go.rs"]
+mod go;
 mod grpc;
 mod ours;
 mod programs;
@@ -38,6 +40,11 @@ const CONTESTANTS: &[Contestant] = &[
     contestant("hashfirst push, digest known", "SHA-256 verified, synced, resumable", |file, to| {
         ours::push(file, to, true)
     }),
+    Contestant {
+        needs: &["go"],
+        max_mib: 100,
+        ..contestant("Go peer (Coder's logic)", "SHA-256 verified, synced afterwards", programs::go)
+    },
     contestant("tonic, hash first", "SHA-256 verified, synced", |file, to| grpc::upload(file, to, "first")),
     contestant("tonic, hash last", "SHA-256 verified, synced", |file, to| grpc::upload(file, to, "last")),
     Contestant {

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    io::{BufRead, BufReader},
     net::{TcpListener, TcpStream},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -13,7 +14,7 @@ use async_nats::jetstream::object_store::{Config, ObjectMetadata};
 
 use crate::support::{
     Sample,
-    data::text,
+    data::{on_tmpfs, text},
     process::{Role, Spawned, measure, pipeline},
 };
 
@@ -99,6 +100,23 @@ pub fn rsync(file: &Path, to: &Path) -> Sample {
         .args(["--whole-file", "--partial", "--fsync"])
         .arg(file)
         .arg(format!("rsync://{address}/to/"))]);
+    assert_arrived(file, to);
+    sample
+}
+
+/// Coder's `UploadFile`, on the Unix socket that suits it best.
+pub fn go(file: &Path, to: &Path) -> Sample {
+    let sockets = on_tmpfs();
+    let peer = |verb: &str| {
+        let mut command = crate::go::peer();
+        command.args([verb, "-address"]).arg(sockets.path().join("socket"));
+        command
+    };
+    let mut server = Spawned::new(peer("serve").arg("-store").arg(to).stdin(Stdio::piped()).stdout(Stdio::piped()));
+    BufReader::new(server.0.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let mut sample = pipeline([peer("upload").arg("-file").arg(file)]);
+    sample.time += sync(to);
+    sample.memory.push(server.peak());
     assert_arrived(file, to);
     sample
 }

@@ -57,7 +57,7 @@ pub fn play(role: &str, arguments: &[String]) {
     runtime().block_on(async {
         match role {
             "pack" => assert!(measure("", packer.pack(from)).await.unwrap().upload().is_some()),
-            "spool" => assert!(measure("", packer.spool_in(to).pack(from)).await.unwrap().upload().is_some()),
+            "spool" => assert!(measure("", packer.spool_dir(to).pack(from)).await.unwrap().upload().is_some()),
             "unpack" => assert!(measure("", Unpacker::new().file(from, to)).await.unwrap().replaced_modules()),
             _ => panic!("{role}"),
         }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "archive")]
 mod archive;
+mod coder;
 mod one_way;
 mod store;
 #[path = "../support/mod.rs"]
@@ -19,6 +20,7 @@ struct Section {
 
 const SECTIONS: &[Section] = &[
     Section { name: "one-way", run: one_way::run, play: one_way::play },
+    Section { name: "coder", run: coder::run, play: coder::play },
     Section { name: "two-way", run: two_way::run, play: two_way::play },
     Section { name: "store", run: store::run, play: store::play },
     #[cfg(feature = "archive")]

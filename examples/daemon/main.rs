@@ -57,7 +57,7 @@ async fn run(arguments: Arguments) -> Result<(), BoxError> {
     let link = timeout(Duration::from_secs(30), connect(&arguments)).await.map_err(|_| "coderd does not answer")??;
     // Each RPC has a yamux stream, and so a dRPC connection, of its own.
     if let Some((id, out)) = arguments.download.zip(arguments.out) {
-        let file = Files::new().download_into(&mut drpc::Connection::new(link.open().await?), &id, out).await?;
+        let file = Files::new().download_file(&mut drpc::Connection::new(link.open().await?), &id, out).await?;
         println!("downloaded and verified {} bytes, sha256:{}", file.size(), file.digest());
     }
     if let Some(path) = arguments.upload {

@@ -63,7 +63,7 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
     };
     let mut init = Init::new("").modules(upload);
     if let Some(out) = &out {
-        init = init.receive_into(out);
+        init = init.receive_file(out);
     }
     let mut session = Session::connect(socket, Config::new());
     let on_log = |log: Log| println!("{:>5} {}", log.level(), log.output());

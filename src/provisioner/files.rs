@@ -91,7 +91,7 @@ impl Files {
     /// # Errors
     ///
     /// As [`download`](Self::download), and if the file cannot be written.
-    pub async fn download_into(
+    pub async fn download_file(
         &self,
         connection: &mut Connection,
         file_id: &str,

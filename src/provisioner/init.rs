@@ -39,7 +39,7 @@ impl Init {
     ///
     /// The file appears only once it is verified and `InitComplete` has named its digest. If no
     /// modules come, an older file there stays as it is.
-    pub fn receive_into(mut self, path: impl Into<PathBuf>) -> Self {
+    pub fn receive_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.path = Some(path.into());
         self
     }

@@ -25,14 +25,14 @@ pub enum Error {
     InvalidLocation { reason: String },
     /// The disk, the back end or the upload failed.
     #[error(transparent)]
-    Failed(#[from] crate::Error),
+    Transfer(#[from] crate::Error),
 }
 
 impl Error {
     /// Whether asking again later could succeed.
     pub fn is_retryable(&self) -> bool {
         match self {
-            Self::Failed(error) => error.is_retryable(),
+            Self::Transfer(error) => error.is_retryable(),
             Self::NotVisibleYet { .. } => true,
             Self::NotFound { .. } | Self::QuotaExceeded { .. } | Self::InvalidLocation { .. } => false,
         }
@@ -45,7 +45,7 @@ impl Error {
     /// As the end of a transfer, which the peer will hear of.
     pub(super) fn into_transfer_error(self) -> crate::Error {
         crate::Error::Declined(match self {
-            Self::Failed(error) => return error,
+            Self::Transfer(error) => return error,
             Self::NotFound { digest } => Refusal::new(Reason::NotFound, digest),
             Self::NotVisibleYet { digest, .. } => Refusal::new(Reason::NotVisibleYet, digest),
             Self::QuotaExceeded { quota, .. } => Refusal::over(Reason::Quota, quota),

@@ -149,7 +149,7 @@ impl Store {
         for Entry { digest, .. } in self.list().await? {
             match self.read_through(digest).await {
                 Ok(()) => check.sound += 1,
-                Err(Error::Failed(crate::Error::SourceDamaged { .. })) => check.damaged.push(digest),
+                Err(Error::Transfer(crate::Error::SourceDamaged { .. })) => check.damaged.push(digest),
                 Err(Error::NotFound { .. }) => {}
                 Err(error) => return Err(error),
             }

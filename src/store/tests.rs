@@ -142,7 +142,7 @@ async fn a_wait_ends_on_time_and_tells_a_hidden_payload_from_a_failing_back_end(
         let error = store.wait_for(Digest::of(b""), Duration::from_secs(20)).await.unwrap_err();
         assert_eq!(matches!(error, Error::NotVisibleYet { .. }), is_hidden);
         assert_eq!(
-            (matches!(error, Error::Failed(crate::Error::Backend { .. })), start.elapsed().as_secs()),
+            (matches!(error, Error::Transfer(crate::Error::Backend { .. })), start.elapsed().as_secs()),
             (!is_hidden, seconds)
         );
     }

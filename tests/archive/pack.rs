@@ -168,12 +168,12 @@ async fn spooled_and_in_memory_give_the_same_upload() {
     let (workdir, spool) = (Workdir::with(&["m"], &[("m/f", Node::File(noise(2, 3 * MIB).into()))]), Workdir::new());
     let packer = Packer::new().split(Split::coder());
     let in_memory = payload(&packer.clone().pack(&workdir).await.unwrap()).await;
-    let spooled = tokio::spawn(packer.clone().spool_in(spool.as_ref()).pack(workdir.as_ref().to_owned()));
+    let spooled = tokio::spawn(packer.clone().spool_dir(spool.as_ref()).pack(workdir.as_ref().to_owned()));
     let spooled = spooled.await.unwrap().unwrap();
     assert_eq!(payload(&spooled).await.header(), in_memory.header());
     assert_eq!((in_memory.digest(), in_memory.header().pieces()), (sha256(&in_memory.to_bytes()), 2));
     assert!(names(&spool).is_empty());
-    assert!(matches!(packer.spool_in(spool.at("missing")).pack(&workdir).await, Err(PackError::Spool(_))));
+    assert!(matches!(packer.spool_dir(spool.at("missing")).pack(&workdir).await, Err(PackError::Spool(_))));
 }
 
 #[tokio::test]

@@ -44,13 +44,13 @@ fn connect(store: &Path) -> drpc::Connection {
 async fn files_go_up_and_come_down_one_after_another_on_one_connection() {
     let (store, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let (files, mut connection, out) = (Files::new(), connect(store.path()), folder.path().join("out"));
-    assert_fails(files.download_into(&mut connection, "missing", &out).await, "no such file");
+    assert_fails(files.download_file(&mut connection, "missing", &out).await, "no such file");
     assert_eq!(names(&folder), [""; 0]);
     for size in [0, 1, 4 * MIB + 1] {
         let data = noise(1, size);
         let id = files.upload(&mut connection, &upload(&data).await).await.unwrap().header().digest().to_string();
         assert!(files.download(&mut connection, &id).await.unwrap().to_bytes() == data);
-        let file = files.download_into(&mut connection, &id, &out).await.unwrap();
+        let file = files.download_file(&mut connection, &id, &out).await.unwrap();
         assert!(std::fs::read(&out).unwrap() == data);
         assert_eq!(files.upload(&mut connection, &file.into()).await.unwrap().header().digest().to_string(), id);
     }

@@ -161,7 +161,7 @@ async fn rust_daemon_with_go_coderd() {
             let (data, out) = (DATA.slice(..size), go.store.path().join("out"));
             let id =
                 files.upload(&mut connect().await, &upload(&data).await).await.unwrap().header().digest().to_string();
-            let file = files.download_into(&mut connect().await, &id, &out).await.unwrap();
+            let file = files.download_file(&mut connect().await, &id, &out).await.unwrap();
             assert!(fs::read(out).unwrap() == data, "{over}, {size}");
             if size == 20 * MIB {
                 let init = Init::new("").modules(Upload::from(file)).omit_module_files(true);

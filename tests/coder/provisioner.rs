@@ -49,7 +49,7 @@ async fn modules_go_both_ways_through_memory_and_files_and_the_session_goes_on()
         let (mut session, server) = connect(Config::new(), Echo { path: to_file.then(|| there.clone()) });
         let mut init = Init::new("").modules(upload(&data).await);
         if to_file {
-            init = init.receive_into(folder.path().join("back"));
+            init = init.receive_file(folder.path().join("back"));
         }
         // Spawning shows that the futures are `Send`.
         let runner = tokio::spawn(async move {

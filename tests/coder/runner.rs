@@ -58,7 +58,7 @@ async fn a_provisioner_that_breaks_a_rule_is_refused_and_no_file_appears() {
     ];
     let folder = tempfile::tempdir().unwrap();
     for (responses, words) in cases {
-        let init = Init::new("").receive_into(folder.path().join("out"));
+        let init = Init::new("").receive_file(folder.path().join("out"));
         assert_fails(answered(init, responses.iter().copied().cloned().collect()).await, words);
         assert_eq!(names(&folder), [""; 0], "{words}");
     }
@@ -77,7 +77,7 @@ async fn a_provisioner_that_breaks_a_rule_is_refused_and_no_file_appears() {
 async fn absent_omitted_and_present_modules_can_be_told_apart() {
     let folder = tempfile::tempdir().unwrap();
     let (init, inline) = (Init::new(""), complete(&[field(4, "tar")]));
-    let to_file = init.clone().receive_into(folder.path().join("out"));
+    let to_file = init.clone().receive_file(folder.path().join("out"));
     let modules = async |init: &Init, responses| answered(init.clone(), responses).await.unwrap().modules().clone();
 
     let empty = vec![pieces(&Bytes::new()).remove(0), complete(&[field(5, sha256(b"").as_bytes())])];
@@ -113,7 +113,7 @@ async fn what_cannot_be_sent_is_a_typed_error_before_anything_is_and_the_session
     let result = session.init(Init::new(vec![0; INLINE + 1]), drop, never()).await;
     assert!(matches!(result, Err(Error::MessageTooLarge { size: 4_194_305, max: 4_194_304, .. })));
     assert_fails(session.init(Init::new("").modules(huge), drop, never()).await, "over Coder's limit");
-    assert_fails(session.init(Init::new("").receive_into(folder.path().join("a/b")), drop, never()).await, "write");
+    assert_fails(session.init(Init::new("").receive_file(folder.path().join("a/b")), drop, never()).await, "write");
     assert_fails(session.request(field(4, vec![0; 4 * MIB]), drop, never()).await, "message limit");
     assert_fails(session.request(CANCEL, drop, never()).await, "but got cancel");
     assert_eq!(session.init(Init::new(vec![0; INLINE]), drop, never()).await.unwrap().error(), None);

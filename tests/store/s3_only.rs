@@ -44,7 +44,7 @@ async fn a_failing_back_end_is_not_taken_for_a_missing_payload() {
     assert!(matches!(store.wait_for(digest, Duration::ZERO).await, Err(store::Error::NotVisibleYet { .. })));
     place.s3.as_ref().unwrap().intercept(|_| Some(403));
     for error in [store.wait_for(digest, WAIT).await.unwrap_err(), store.contains(digest).await.unwrap_err()] {
-        assert!(matches!(error, store::Error::Failed(Error::Backend { retryable: false, .. })), "{error:?}");
+        assert!(matches!(error, store::Error::Transfer(Error::Backend { retryable: false, .. })), "{error:?}");
     }
 }
 

@@ -96,7 +96,7 @@ impl Packer {
 
     /// Keeps the archive in a file in `folder` instead of in memory. The file has no name there,
     /// so it cannot be left behind.
-    pub fn spool_in(mut self, folder: impl Into<PathBuf>) -> Self {
+    pub fn spool_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.spool_dir = Some(folder.into());
         self
     }

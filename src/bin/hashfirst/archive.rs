@@ -47,7 +47,7 @@ pub struct UnpackArguments {
 }
 
 pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin) -> Outcome {
-    let packer = Packer::new().spool_in(std::env::temp_dir()).leave_out_to_fit(arguments.leave_out_to_fit);
+    let packer = Packer::new().spool_dir(std::env::temp_dir()).leave_out_to_fit(arguments.leave_out_to_fit);
     let packer = arguments.max_size.into_iter().fold(packer, Packer::max_size);
     let packer = arguments.max_entries.into_iter().fold(packer, Packer::max_entries);
     let packed = tokio::select! {
