@@ -98,10 +98,12 @@ async fn runner(over: &str, case: &str, input: &str, folder: &Path) {
             _ => verified,
         };
         let socket = UnixStream::connect(folder.join("socket")).await.unwrap();
+        #[cfg(feature = "yamux")]
+        let mut multiplexer = None;
         let mut session = match over {
             #[cfg(feature = "yamux")]
             "yamux" => {
-                let stream = hashfirst::provisioner::yamux::Connection::client(socket).open().await;
+                let stream = multiplexer.insert(hashfirst::provisioner::yamux::Connection::client(socket)).open().await;
                 Session::connect(stream.unwrap(), Config::new())
             }
             _ => Session::connect(socket, Config::new()),
@@ -110,6 +112,11 @@ async fn runner(over: &str, case: &str, input: &str, folder: &Path) {
         let done = session.init(init, drop, pending::<()>()).await.unwrap();
         assert_eq!((done.error(), done.modules().digest().is_some()), (None, case == "back"));
         session.close().await.unwrap();
+        #[cfg(feature = "yamux")]
+        if let Some(multiplexer) = multiplexer {
+            // Only so that the last packet is out before the process ends.
+            let _ = multiplexer.close().await;
+        }
         done
     })
     .await;

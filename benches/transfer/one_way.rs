@@ -21,18 +21,22 @@ use crate::support::{
     runtime,
 };
 
+/// The default socket buffer holds a fifth of a piece, so the two sides wake each other all the
+/// time. Under `block_on`, each of those wakes passes through a worker thread first.
+const SETUPS: [(&str, &str); 3] = [("task", ""), ("wide", ", 2 MiB socket buffer"), ("main", ", under block_on")];
+
 pub fn run(bench: &Bench) {
     for mib in [1, 20, 100] {
         let input = &tarball(bench.size(mib * MIB));
         let target = |note: &'static str| if mib == 100 { note } else { "" };
-        let cases = vec![
+        let mut cases = vec![
             Case::new("split and build", target("target 2.1 H"), || alone("split", input, "")),
             Case::new("channel", target("target 1.7 H, 4 MiB"), || alone("channel", input, "bytes")),
             Case::new("channel, already hashed", target("target 0.7 H"), || alone("channel", input, "hashed")),
-            Case::new("Unix socket", target("target 2.8 H, receiver 116 MiB"), || socket(input, "bytes")),
-            Case::new("Unix socket, already hashed", target("target 1.8 H"), || socket(input, "hashed")),
             Case::new("longest gap of a 1 ms ticker", target("target 12 ms"), || alone("ticker", input, "bytes")),
         ];
+        cases.extend(sockets("Unix socket", target("target 2.8 H, receiver 116 MiB"), input, "bytes"));
+        cases.extend(sockets("Unix socket, already hashed", target("target 1.8 H"), input, "hashed"));
         bench.compare(
             &format!("{mib} MiB in memory; in one process, memory is what comes on top of the payload"),
             input,
@@ -41,10 +45,8 @@ pub fn run(bench: &Bench) {
     }
     for mib in [200, 2048] {
         let input = &tarball(bench.size(mib * MIB));
-        let case = Case::new("Unix socket, to a writer that discards", "target 2.4 H, 32 MiB a side", || {
-            socket(input, "file")
-        });
-        bench.compare(&format!("{mib} MiB from a file"), input, vec![case]);
+        let cases = sockets("Unix socket", if mib == 2048 { "target 2.4 H, 32 MiB a side" } else { "" }, input, "file");
+        bench.compare(&format!("{mib} MiB from a file, to a writer that discards"), input, cases.into());
     }
     command_line(bench);
 }
@@ -79,11 +81,15 @@ fn alone(role: &str, input: &Path, source: &str) -> Sample {
     Sample { time: report.time, memory: vec![report.peak.saturating_sub(report.before)] }
 }
 
-fn socket(input: &Path, source: &str) -> Sample {
-    let folder = on_tmpfs();
-    let path = folder.path().join("socket");
-    let receiver = Role::spawn("one-way/receive", &[text(&path), source]);
-    Role::run([Role::spawn("one-way/send", &[text(input), source, text(&path)]), receiver])
+fn sockets<'a>(name: &str, target: &str, input: &'a Path, source: &'a str) -> [Case<'a>; 3] {
+    SETUPS.map(|(setup, suffix)| {
+        Case::new(format!("{name}{suffix}"), if suffix.is_empty() { target } else { "" }, move || {
+            let folder = on_tmpfs();
+            let path = folder.path().join("socket");
+            let receiver = Role::spawn("one-way/receive", &[text(&path), source, setup]);
+            Role::run([Role::spawn("one-way/send", &[text(input), source, setup, text(&path)]), receiver])
+        })
+    })
 }
 
 enum Source {
@@ -111,37 +117,44 @@ impl Source {
 }
 
 pub fn play(role: &str, arguments: &[String]) {
+    let work = perform(role.to_owned(), arguments.to_vec());
+    match (role, arguments.get(2).map(String::as_str)) {
+        ("ticker", _) => tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work),
+        (_, Some("task" | "wide")) => runtime().block_on(async { tokio::spawn(work).await.unwrap() }),
+        _ => runtime().block_on(work),
+    }
+}
+
+async fn perform(role: String, arguments: Vec<String>) {
     let (path, kind, limits) = (&arguments[0], &arguments[1], &Limits::default());
-    let runtime = match role {
-        "ticker" => tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
-        _ => runtime(),
-    };
-    runtime.block_on(async {
-        match role {
-            "split" => {
-                let data = Bytes::from(fs::read(path).unwrap());
-                measure("", async { split_and_build(data) }).await;
-            }
-            "channel" => drop(measure("", channel(&Source::prepare(path, kind).await)).await),
-            "ticker" => drop(measure_own("", longest_gap(channel(&Source::prepare(path, kind).await))).await),
-            "send" => {
-                let source = Source::prepare(path, kind).await;
-                let sink = FrameWriter::new(UnixStream::connect(&arguments[2]).await.unwrap(), limits);
-                measure("", async { hashfirst::send(sink, &source.upload().await).await.unwrap() }).await;
-            }
-            _ => {
-                let listener = UnixListener::bind(path).unwrap();
-                let receiving = async {
-                    let frames = FrameReader::new(listener.accept().await.unwrap().0, limits);
-                    match kind.as_str() {
-                        "file" => Receiver::new().receive_writer(frames, tokio::io::sink()).await.map(|_| None),
-                        _ => hashfirst::receive(frames).await.map(Some),
-                    }
-                };
-                measure("", receiving).await.unwrap();
-            }
+    match role.as_str() {
+        "split" => {
+            let data = Bytes::from(fs::read(path).unwrap());
+            measure("", async { split_and_build(data) }).await;
         }
-    });
+        "channel" => drop(measure("", channel(&Source::prepare(path, kind).await)).await),
+        "ticker" => drop(measure_own("", longest_gap(channel(&Source::prepare(path, kind).await))).await),
+        "send" => {
+            let source = Source::prepare(path, kind).await;
+            let socket = UnixStream::connect(&arguments[3]).await.unwrap();
+            if arguments[2] == "wide" {
+                rustix::net::sockopt::set_socket_send_buffer_size(&socket, 2 << 20).unwrap();
+            }
+            let sink = FrameWriter::new(socket, limits);
+            measure("", async { hashfirst::send(sink, &source.upload().await).await.unwrap() }).await;
+        }
+        _ => {
+            let listener = UnixListener::bind(path).unwrap();
+            let receiving = async {
+                let frames = FrameReader::new(listener.accept().await.unwrap().0, limits);
+                match kind.as_str() {
+                    "file" => Receiver::new().receive_writer(frames, tokio::io::sink()).await.map(|_| None),
+                    _ => hashfirst::receive(frames).await.map(Some),
+                }
+            };
+            measure("", receiving).await.unwrap();
+        }
+    }
 }
 
 fn split_and_build(data: Bytes) -> Payload {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     disk::Staged,
     protocol::{Digest, Hasher, MIB},
-    transfer::{Blocks, Error, FileSource, Source, blocking},
+    transfer::{Blocks, Buffers, Error, FileSource, Source, blocking},
 };
 
 /// S3 wants at least 5 MiB in every part but the last, and at most 10,000 parts.
@@ -115,7 +115,7 @@ fn part_size(size: u64) -> u64 {
 
 async fn read(source: &FileSource, offset: u64, most: u64) -> Result<Bytes, Error> {
     let source = source.clone();
-    blocking(move || source.read_block(offset, most.min(source.size() - offset) as usize)).await
+    blocking(move || source.read_block(offset, most.min(source.size() - offset) as usize, &Buffers::shared())).await
 }
 
 fn backend(error: object_store::Error) -> Error {

@@ -1,5 +1,6 @@
 //! One-way transfer over `Sink` and `Stream`, and the machinery that every other mode shares.
 
+mod buffers;
 mod destination;
 mod duplex;
 mod error;
@@ -17,6 +18,7 @@ mod watchdog;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use buffers::Buffers;
 pub use destination::VerifiedFile;
 pub(crate) use destination::{Destination, FileDestination, MemoryDestination};
 pub(crate) use duplex::{Duplex, Event};

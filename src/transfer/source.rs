@@ -5,7 +5,7 @@ use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
-use super::{Error, blocking};
+use super::{Buffers, Error, blocking};
 use crate::{
     disk::Stamp,
     protocol::{Hasher, MIB},
@@ -61,8 +61,9 @@ impl FileSource {
     }
 
     /// Blocks.
-    pub(crate) fn read_block(&self, offset: u64, len: usize) -> Result<Bytes, Error> {
-        let mut block = vec![0; len];
+    pub(crate) fn read_block(&self, offset: u64, len: usize, buffers: &Buffers) -> Result<Bytes, Error> {
+        let mut block = buffers.take(len);
+        block.resize(len, 0);
         self.file.read_exact_at(&mut block, offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::SourceChanged,
             _ => Error::Source(error),
@@ -71,19 +72,19 @@ impl FileSource {
         if self.stamp.is_some() && self.stamp != Some(Stamp::of(&self.file).map_err(Error::Source)?) {
             return Err(Error::SourceChanged);
         }
-        Ok(block.into())
+        Ok(buffers.lend(block))
     }
 }
 
 impl Source for FileSource {
     fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
         let block_size = piece_size * (BLOCK_SIZE / piece_size).max(1);
-        let source = self.clone();
+        let (source, buffers) = (self.clone(), Buffers::shared());
         stream::iter((from.offset()..self.size).step_by(block_size))
             .map(move |offset| {
-                let source = source.clone();
+                let (source, buffers) = (source.clone(), buffers.clone());
                 let len = (source.size - offset).min(block_size as u64) as usize;
-                blocking(move || source.read_block(offset, len))
+                blocking(move || source.read_block(offset, len, &buffers))
             })
             .buffered(READ_AHEAD)
             .boxed()

@@ -9,7 +9,7 @@ use futures::Stream;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
-use crate::{Error, Frame, Limits, ProtocolError, protocol::KIB};
+use crate::{Error, Frame, Limits, ProtocolError, protocol::KIB, transfer::Buffers};
 
 /// What a length prefix alone can make us allocate.
 const FIRST_ALLOCATION: usize = 16 * KIB;
@@ -25,6 +25,7 @@ pub struct FrameReader<R> {
     expect: Expect,
     /// The longest message that has really arrived, which is how far a length is believed.
     longest: usize,
+    buffers: Buffers,
 }
 
 enum Expect {
@@ -38,7 +39,13 @@ const NEXT_LENGTH: Expect = Expect::Length { value: 0, bytes: 0 };
 impl<R: AsyncRead> FrameReader<R> {
     /// Pass `&mut reader` to keep the reader.
     pub fn new(reader: R, limits: &Limits) -> Self {
-        Self { reader: Box::pin(reader), limits: limits.clone(), expect: NEXT_LENGTH, longest: FIRST_ALLOCATION }
+        Self {
+            reader: Box::pin(reader),
+            limits: limits.clone(),
+            expect: NEXT_LENGTH,
+            longest: FIRST_ALLOCATION,
+            buffers: Buffers::shared(),
+        }
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Error>> {
@@ -55,13 +62,16 @@ impl<R: AsyncRead> FrameReader<R> {
                     *bytes += 1;
                     if byte < 0x80 {
                         self.limits.check(crate::Limit::MessageSize, *value)?;
-                        self.expect = Expect::Message { len: *value as usize, buffer: Vec::new() };
+                        let len = *value as usize;
+                        let mut buffer = self.buffers.take(len.min(2 * self.longest));
+                        buffer.clear();
+                        self.expect = Expect::Message { len, buffer };
                     } else if *bytes == MAX_PREFIX_LEN {
                         return Poll::Ready(Err(ProtocolError::malformed("its length prefix does not end").into()));
                     }
                 }
                 Expect::Message { len, buffer } if buffer.len() == *len => {
-                    let message = std::mem::take(buffer);
+                    let message = self.buffers.lend(std::mem::take(buffer));
                     self.longest = self.longest.max(message.len());
                     self.expect = NEXT_LENGTH;
                     return Poll::Ready(Ok(Some(Frame::decode(message)?)));
@@ -69,7 +79,7 @@ impl<R: AsyncRead> FrameReader<R> {
                 Expect::Message { len, buffer } => {
                     let missing = *len - buffer.len();
                     if buffer.len() == buffer.capacity() {
-                        buffer.reserve_exact(missing.min(2 * self.longest.max(buffer.len())));
+                        buffer.reserve_exact(missing.min(2 * buffer.len()));
                     }
                     let read = poll_read_buf(self.reader.as_mut(), cx, &mut buffer.limit(missing));
                     if ready!(read).map_err(Error::transport)? == 0 {

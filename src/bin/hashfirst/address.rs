@@ -49,16 +49,22 @@ impl fmt::Display for Address {
 impl Address {
     pub async fn connect(&self, limits: &Limits) -> io::Result<Link> {
         let link = match self {
-            Self::Unix(path) => UnixStream::connect(path).await.map(|socket| link(socket, limits)),
+            Self::Unix(path) => UnixStream::connect(path).await.map(|socket| unix_link(socket, limits)),
             Self::Tcp(address) => TcpStream::connect(address).await.and_then(|socket| tcp_link(socket, limits)),
         };
         link.map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {self}: {error}")))
     }
 }
 
-pub fn link(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Link {
+fn link(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Link {
     let (sink, stream) = byte_stream(socket, limits);
     (Box::pin(sink), Box::pin(stream))
+}
+
+pub fn unix_link(socket: UnixStream, limits: &Limits) -> Link {
+    // Unlike TCP's, this buffer does not grow by itself, and its default holds a fifth of a piece.
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 2 << 20);
+    link(socket, limits)
 }
 
 pub fn tcp_link(socket: TcpStream, limits: &Limits) -> io::Result<Link> {

@@ -15,7 +15,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use hashfirst::{BoxError, Error};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    runtime::Builder,
+    signal::unix::{SignalKind, signal},
+};
 
 /// Move a large payload, verified by its SHA-256, over a pipe or a socket.
 #[derive(Parser)]
@@ -63,7 +66,10 @@ fn main() -> ExitCode {
 }
 
 fn run_to_end(command: Command) -> Outcome {
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // One session needs one thread besides the blocking pool, and is spared a hand-off for each read.
+    let mut builder =
+        if matches!(command, Command::Serve(_)) { Builder::new_multi_thread() } else { Builder::new_current_thread() };
+    let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
         let interrupted = interrupted()?;
         match command {
