@@ -13,6 +13,8 @@ use super::{
 };
 
 const WRITE_BEHIND: u64 = 8 << 20;
+#[cfg(target_os = "linux")]
+const STAYS_CACHED: u64 = 256 << 20;
 
 /// A file that grows under a name of its own. Dropping it removes it, unless it is kept.
 #[derive(Debug)]
@@ -124,14 +126,24 @@ impl Staged {
     }
 
     /// Lets the disk work while the transfer runs, instead of all at the final sync.
+    ///
+    /// The advice starts to write dirty pages and drops clean ones. A very large file so reuses the
+    /// same pages, instead of pushing everything else out of the cache.
     fn start_write_back(&mut self) {
         #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(
-            &self.file,
-            self.written_back,
-            std::num::NonZero::new(self.len - self.written_back),
-            rustix::fs::Advice::DontNeed,
-        );
+        {
+            let from = if self.written_back > STAYS_CACHED {
+                self.written_back - 16 * WRITE_BEHIND
+            } else {
+                self.written_back
+            };
+            let _ = rustix::fs::fadvise(
+                &self.file,
+                from,
+                std::num::NonZero::new(self.len - from),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
         self.written_back = self.len;
     }
 }
