@@ -13,6 +13,10 @@ use crate::protocol::{
 ///
 /// The `from_*` functions use the default [`UploadOptions`]. A received [`Payload`] or
 /// [`VerifiedFile`](crate::VerifiedFile) converts with `From`, without another hash pass.
+///
+/// # Cancel safety
+///
+/// Dropping a `from_*` future stops the hashing and frees the spool.
 #[derive(Clone)]
 pub struct Upload {
     pub(crate) layout: Layout,

@@ -1,6 +1,7 @@
 //! The command line, as real processes.
 #![cfg(feature = "cli")]
 
+mod limits;
 mod one_way;
 #[cfg(feature = "s3")]
 #[path = "../support/s3.rs"]
