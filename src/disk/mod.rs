@@ -13,7 +13,7 @@ use std::{
 };
 
 use faults::Operation;
-pub(crate) use partial::{Claim, Partial};
+pub(crate) use partial::{Claim, Partial, new_transfer_id};
 pub(crate) use staged::Staged;
 pub(crate) use stamp::Stamp;
 

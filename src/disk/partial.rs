@@ -5,6 +5,7 @@
 use std::{
     cmp::Reverse,
     fs::{self, File},
+    hash::{BuildHasher, RandomState},
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -90,7 +91,7 @@ impl Claim {
     pub(crate) fn new(folder: &Path, offer: &Offer, mode: Option<u32>) -> io::Result<Self> {
         let (digest, size) = (offer.header.digest(), offer.header.size());
         // Every attempt has a name of its own, so that an older one cannot publish its file.
-        let path = folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, fastrand::u64(..)));
+        let path = folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, random()));
         let mut partials = Partial::list(folder)?;
         partials.retain(|partial| (partial.digest, partial.size) == (digest, size));
         partials.sort_by_key(|partial| Reverse(partial.len));
@@ -130,4 +131,13 @@ impl Claim {
         }
         Ok(self.staged)
     }
+}
+
+pub(crate) fn new_transfer_id() -> TransferId {
+    TransferId::from(random()) << 64 | TransferId::from(random())
+}
+
+/// Seeded by the system, and by nothing that a program could set to the same value in two processes.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
 }

@@ -126,7 +126,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     {
         let Options { timeouts, retries, compress } = self.options;
         let (mut tally, mut canceled) = (Tally::new(self.on_progress), pin!(self.canceled.fuse()));
-        let (mut retry, id) = (Retry::new(retries), fastrand::u128(..));
+        let (mut retry, id) = (Retry::new(retries), crate::disk::new_transfer_id());
         let span = tracing::info_span!("send_two_way", digest = %upload.digest(), size = upload.size());
         loop {
             let attempt = async {

@@ -198,7 +198,7 @@ impl Server {
             .min((MIB + MESSAGE_OVERHEAD) as u64);
         let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
         let _lease = session.busy_with(self.budget.lease(PULL_MEMORY.min(2 * upload.size()))).await?;
-        resumable::offer(session, &upload, fastrand::u128(..), pull.zstd, &mut Tally::new(drop)).await
+        resumable::offer(session, &upload, crate::disk::new_transfer_id(), pull.zstd, &mut Tally::new(drop)).await
     }
 }
 

@@ -101,7 +101,7 @@ async fn two_folders_that_link_to_each_other_end() {
 #[tokio::test]
 async fn manifest_paths_that_lead_elsewhere_are_reported_and_local_ones_are_not() {
     let workdir = Workdir::new();
-    let odd = ["/opt/module", "../shared", ".terraform/modules/../x", ".terraform\\modules\\m"];
+    let odd = ["/opt/module", "../sibling", ".terraform/modules/../x", ".terraform\\modules\\m"];
     workdir.list([".", "", "local", "./local/b"].iter().chain(&odd));
     let packed = pack(&workdir).await.unwrap();
     assert!(packed.upload().is_none());

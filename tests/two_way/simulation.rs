@@ -11,7 +11,7 @@ use crate::{link::*, support::*, *};
 
 /// Whether the sender succeeded, and whether it had to resume.
 async fn simulate(seed: u64) -> (bool, bool) {
-    // Also fixes the transfer id and the jitter.
+    // Also fixes the jitter.
     fastrand::seed(seed);
     let mut random = fastrand::Rng::with_seed(seed);
     let len = random.usize(..24 * PIECE);
