@@ -75,8 +75,8 @@ impl Refusal {
         Self { reason, limit: None, detail: plain_text(&detail.to_string()) }
     }
 
-    pub(crate) fn over(reason: Reason, limit: u64) -> Self {
-        Self { reason, limit: Some(limit), detail: String::new() }
+    pub(crate) fn with_limit(self, limit: u64) -> Self {
+        Self { limit: Some(limit), ..self }
     }
 
     /// The kind of refusal.
@@ -120,13 +120,18 @@ impl Refusal {
 impl From<&ProtocolError> for Refusal {
     fn from(error: &ProtocolError) -> Self {
         match *error {
-            ProtocolError::OverLimit { limit, max, .. } => match limit {
-                Limit::MemorySize | Limit::FileSize => Self::over(Reason::TooLarge, max),
-                Limit::MessageSize => Self::over(Reason::MessageTooLarge, max),
-                Limit::Pieces => Self::over(Reason::TooManyPieces, max),
-            },
-            ProtocolError::TooManyPieces { max, .. } => Self::over(Reason::TooManyPieces, max),
-            ProtocolError::UnsupportedVersion { supported, .. } => Self::over(Reason::Version, supported.into()),
+            ProtocolError::OverLimit { limit, actual, max } => {
+                let reason = match limit {
+                    Limit::MemorySize | Limit::FileSize => Reason::TooLarge,
+                    Limit::MessageSize => Reason::MessageTooLarge,
+                    Limit::Pieces => Reason::TooManyPieces,
+                };
+                Self::new(reason, format_args!("{actual} is over its {limit}")).with_limit(max)
+            }
+            ProtocolError::TooManyPieces { max, .. } => Self::new(Reason::TooManyPieces, "").with_limit(max),
+            ProtocolError::UnsupportedVersion { supported, .. } => {
+                Self::new(Reason::Version, "").with_limit(supported.into())
+            }
             ProtocolError::UnexpectedDigest { .. } => Self::new(Reason::Denied, "another digest was expected"),
             ProtocolError::DigestMismatch { actual, .. } => {
                 Self::new(Reason::DigestMismatch, format_args!("the payload hashes to {actual}"))

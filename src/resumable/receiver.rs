@@ -96,6 +96,8 @@ where
     }
 
     /// How long the sender may be silent, from its offer on; 60 seconds by default.
+    ///
+    /// A busy peer speaks once a second, so keep it above that.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.options.settings.stall_timeout = timeout;
         self

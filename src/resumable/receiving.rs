@@ -81,7 +81,9 @@ async fn negotiate<T>(
     session.start_streaming();
     let frame = loop {
         match session.next_frame().await? {
-            Frame::TwoWay(TwoWay(Control::Offer(repeated))) if repeated == offer => session.no_progress()?,
+            Frame::TwoWay(TwoWay(Control::Offer(repeated))) if repeated.header == offer.header => {
+                session.no_progress()?
+            }
             frame => break frame,
         }
     };

@@ -5,7 +5,10 @@ use std::{pin::Pin, time::Duration};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::FusedFuture;
 
-use crate::transfer::{BoxError, Error, Watchdog};
+use crate::{
+    protocol::{ProtocolError, Reason},
+    transfer::{BoxError, Error, Watchdog},
+};
 
 pub(super) const DEFAULT_RETRIES: u32 = 8;
 
@@ -13,6 +16,7 @@ pub(super) struct Retry {
     policy: ExponentialBuilder,
     pauses: ExponentialBackoff,
     furthest: u64,
+    has_mismatched: bool,
 }
 
 impl Retry {
@@ -22,7 +26,7 @@ impl Retry {
             .with_max_delay(Duration::from_secs(5))
             .with_max_times(retries as usize)
             .with_jitter();
-        Self { policy, pauses: policy.build(), furthest: 0 }
+        Self { policy, pauses: policy.build(), furthest: 0, has_mismatched: false }
     }
 
     /// Waits for the next attempt, or returns `error` if there is to be none.
@@ -38,7 +42,10 @@ impl Retry {
             self.furthest = furthest;
             self.pauses = self.policy.build();
         }
-        let Some(pause) = self.pauses.next().filter(|_| error.is_retryable() && !canceled.is_terminated()) else {
+        // Damage to a piece without a checkpoint looks like a wrong source, until it happens again.
+        let may_pass =
+            error.is_retryable() || (is_mismatch(&error) && !std::mem::replace(&mut self.has_mismatched, true));
+        let Some(pause) = self.pauses.next().filter(|_| may_pass && !canceled.is_terminated()) else {
             return Err(error);
         };
         tracing::info!(error = &error as &dyn std::error::Error, ?pause, "retrying");
@@ -46,6 +53,13 @@ impl Retry {
             () = tokio::time::sleep(pause) => Ok(()),
             _ = canceled => Err(Error::Canceled),
         }
+    }
+}
+
+fn is_mismatch(error: &Error) -> bool {
+    match error {
+        Error::Refused(refusal) => refusal.reason() == Reason::DigestMismatch,
+        other => matches!(other, Error::Protocol(ProtocolError::DigestMismatch { .. })),
     }
 }
 

@@ -52,6 +52,8 @@ impl Sender {
 
 impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     /// How long the receiver may be silent, and how long connecting may take; 60 seconds by default.
+    ///
+    /// A busy peer speaks once a second, so keep it above that.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.options.timeouts.stall = timeout;
         self
@@ -67,7 +69,8 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     /// How often in a row [`send_with_retry`](Self::send_with_retry) tries again; 8 by default.
     ///
     /// The count starts anew whenever an attempt gets further than any before it. The pause doubles
-    /// from 100 ms to 5 s, and jitter adds up to as much again.
+    /// from 100 ms to 5 s, and jitter adds up to as much again. A digest mismatch is tried again
+    /// only once, since it may as well come from the source as from the link.
     pub fn retries(mut self, count: u32) -> Self {
         self.options.retries = count;
         self

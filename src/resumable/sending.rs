@@ -24,9 +24,12 @@ pub(crate) async fn offer(
     let offer = Offer { header, piece_size: upload.layout.piece_size, id, zstd: compress && compression::AVAILABLE };
     session.queue(Control::Offer(offer));
     session.progress();
-    let accept = match decide::answer(&offer, session.next_frame().await?)? {
-        Answer::Present => return Ok(tally.outcome(header, None)),
-        Answer::Accepted(accept) => accept,
+    let accept = loop {
+        match decide::answer(&offer, session.next_frame().await?)? {
+            Answer::Present => return Ok(tally.outcome(header, None)),
+            Answer::Accepted(accept) => break accept,
+            Answer::NotYet => session.no_progress()?,
+        }
     };
     session.start_streaming();
     session.progress();

@@ -34,6 +34,11 @@ pub(super) trait Backend: Send + Sync {
     fn remove(&self, digest: Digest) -> Answer<'_, ()>;
 
     fn list(&self) -> Answer<'_, Vec<Entry>>;
+
+    /// The memory for reading, hashing, compressing and sending one object in such pieces.
+    fn read_memory(&self, _piece_size: usize) -> u64 {
+        8 << 20
+    }
 }
 
 /// One stored copy, whose bytes have not been checked.

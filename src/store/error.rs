@@ -48,7 +48,10 @@ impl Error {
             Self::Transfer(error) => return error,
             Self::NotFound { digest } => Refusal::new(Reason::NotFound, digest),
             Self::NotVisibleYet { digest, .. } => Refusal::new(Reason::NotVisibleYet, digest),
-            Self::QuotaExceeded { quota, .. } => Refusal::over(Reason::Quota, quota),
+            Self::QuotaExceeded { size, quota, .. } => {
+                Refusal::new(Reason::Quota, format_args!("{size} bytes do not fit its StoreOptions::quota"))
+                    .with_limit(quota)
+            }
             Self::InvalidLocation { .. } => Refusal::new(Reason::Storage, ""),
         })
     }

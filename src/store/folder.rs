@@ -33,6 +33,10 @@ fn writing(job: impl FnOnce() -> io::Result<()> + Send + 'static) -> Answer<'sta
 }
 
 impl Backend for Folder {
+    fn read_memory(&self, piece_size: usize) -> u64 {
+        8 * FileSource::block_size(piece_size) as u64
+    }
+
     fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
         let (path, aside) = (self.root.join(key(digest)), self.root.join(DAMAGED).join(digest.to_string()));
         reading(move || {

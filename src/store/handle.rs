@@ -145,11 +145,14 @@ impl Store {
     ///
     /// If the back end fails.
     pub async fn check(&self) -> Result<Check, Error> {
-        let mut check = Check { sound: 0, damaged: Vec::new() };
+        let mut check = Check { sound: 0, damaged: Vec::new(), unreadable: Vec::new() };
         for Entry { digest, .. } in self.list().await? {
             match self.read_through(digest).await {
                 Ok(()) => check.sound += 1,
                 Err(Error::Transfer(crate::Error::SourceDamaged { .. })) => check.damaged.push(digest),
+                Err(Error::Transfer(crate::Error::Source(_) | crate::Error::SourceChanged)) => {
+                    check.unreadable.push(digest)
+                }
                 Err(Error::NotFound { .. }) => {}
                 Err(error) => return Err(error),
             }
@@ -218,6 +221,7 @@ impl Entry {
 pub struct Check {
     sound: usize,
     damaged: Vec<Digest>,
+    unreadable: Vec<Digest>,
 }
 
 impl Check {
@@ -229,5 +233,10 @@ impl Check {
     /// Those that did not, and have been set aside.
     pub fn damaged(&self) -> &[Digest] {
         &self.damaged
+    }
+
+    /// Those whose file could not be read. They stay, since the cause may pass.
+    pub fn unreadable(&self) -> &[Digest] {
+        &self.unreadable
     }
 }

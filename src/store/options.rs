@@ -44,8 +44,9 @@ impl StoreOptions {
 
     /// The most that payloads and partials may take together; by default there is no bound.
     ///
-    /// A transfer that is under way counts with its whole size. The store keeps about 100 bytes
-    /// for each payload to tell. It sees what other processes store within a minute, so several
+    /// A transfer that is under way counts with its whole size, and others of the same payload wait
+    /// for it if there is no room for both. The store keeps about 100 bytes for each payload.
+    /// It sees what other processes store within a minute, so several
     /// of them together can pass the quota by what they store in that time.
     pub fn quota(mut self, bytes: u64) -> Self {
         self.quota = Some(bytes);

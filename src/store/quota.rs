@@ -36,26 +36,29 @@ impl Quota {
     }
 
     /// Admits `offer`, and nothing else until the guard is dropped.
+    ///
+    /// `None` if only other transfers of the same payload are in its way. They will store it or
+    /// give way, so the caller should ask again.
     pub(super) async fn admit(
         &self,
         offer: &Offer,
         backend: &dyn Backend,
         partials: &Path,
-    ) -> Result<MutexGuard<'_, Ledger>, Error> {
+    ) -> Result<Option<MutexGuard<'_, Ledger>>, Error> {
         let mut ledger = self.ledger.lock().await;
-        let (folder, own, size) = (partials.to_owned(), *offer, offer.header.size());
+        let (folder, own, digest, size) = (partials.to_owned(), *offer, offer.header.digest(), offer.header.size());
         let partials = blocking(move || other_partials(&folder, &own).map_err(crate::Error::Destination)).await?;
+        let fits = |used: u64| used.saturating_add(size) <= self.max;
         let is_recent = ledger.listed_at.is_some_and(|listed_at| listed_at.elapsed() < LISTING_AGE);
-        if !is_recent || ledger.used(&partials).saturating_add(size) > self.max {
+        if !is_recent || !fits(ledger.used(&partials, digest).0) {
             ledger.stored = backend.list().await?.into_iter().map(|entry| (entry.digest, entry.size)).collect();
             ledger.listed_at = Some(Instant::now());
         }
-        // A copy that is there all the same is about to be replaced.
-        let used = ledger.used(&partials) - ledger.stored.get(&offer.header.digest()).unwrap_or(&0);
-        if used.saturating_add(size) > self.max {
+        let (used, rivals) = ledger.used(&partials, digest);
+        if !fits(used) {
             return Err(Error::QuotaExceeded { size, used, quota: self.max });
         }
-        Ok(ledger)
+        Ok(fits(used.saturating_add(rivals)).then_some(ledger))
     }
 
     /// Runs `commit`, which must not be dropped, and keeps its payload counted meanwhile.
@@ -77,12 +80,17 @@ impl Quota {
 }
 
 impl Ledger {
-    fn used(&self, partials: &[(Digest, u64)]) -> u64 {
+    /// The room that other payloads take, and that which other transfers of `own` take. A stored
+    /// copy of `own` does not count, since it is about to be replaced.
+    fn used(&self, partials: &[(Digest, u64)], own: Digest) -> (u64, u64) {
         let committing: HashMap<Digest, u64> =
             self.committing.iter().map(|header| (header.digest(), header.size())).collect();
-        let arriving = committing.iter().filter(|(digest, _)| !self.stored.contains_key(digest)).map(|(_, size)| size);
-        let partial = partials.iter().filter(|(digest, _)| !committing.contains_key(digest)).map(|(_, size)| size);
-        self.stored.values().chain(arriving).chain(partial).fold(0, |sum, &size| sum.saturating_add(size))
+        let stored = self.stored.iter().filter(|&(digest, _)| *digest != own && !committing.contains_key(digest));
+        let partials = partials.iter().filter(|(digest, _)| !committing.contains_key(digest)).copied();
+        let all = stored.chain(&committing).map(|(&digest, &size)| (digest, size)).chain(partials);
+        all.fold((0, 0), |(others, rivals), (digest, size)| {
+            if digest == own { (others, size.saturating_add(rivals)) } else { (size.saturating_add(others), rivals) }
+        })
     }
 }
 

@@ -16,8 +16,6 @@ use crate::{
 };
 
 const DEFAULT_MEMORY_BUDGET: u64 = 128 * MIB as u64;
-/// The blocks that one pull is reading, hashing, compressing and writing at a time.
-const PULL_MEMORY: u64 = 8 * MIB as u64;
 
 /// What a client asks of a [`Server`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -77,9 +75,10 @@ impl Server {
 
     /// The payload bytes that all transfers together may hold in memory; 128 MiB by default.
     ///
-    /// A push gets a fair share as its window, from one piece up to 8 MiB, and a pull takes 8 MiB.
-    /// When nothing is left, transfers queue, and their clients are told so. The uploads of an S3
-    /// store take up to 32 MiB more.
+    /// A push gets a fair share as its window, from one piece up to 8 MiB, and a pull takes up
+    /// to 8 MiB until it ends. When nothing is left, transfers queue, and their clients are told so;
+    /// even a retry may then wait for its old link to time out. The uploads of an S3 store take up
+    /// to 32 MiB more.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.budget = Arc::new(Budget::new(bytes, DEFAULT_WINDOW));
         self
@@ -197,7 +196,8 @@ impl Server {
             .min(self.settings.limits.get(Limit::MessageSize))
             .min((MIB + MESSAGE_OVERHEAD) as u64);
         let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
-        let _lease = session.busy_with(self.budget.lease(PULL_MEMORY.min(2 * upload.size()))).await?;
+        let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
+        let _lease = session.busy_with(self.budget.lease(memory)).await?;
         resumable::offer(session, &upload, crate::disk::new_transfer_id(), pull.zstd, &mut Tally::new(drop)).await
     }
 }

@@ -1,5 +1,7 @@
 //! How a payload gets into a store: through a partial, verified before the back end sees it.
 
+use std::time::Duration;
+
 use futures::TryStreamExt;
 
 use super::{Error, Store};
@@ -9,6 +11,9 @@ use crate::{
     resumable::{Landing, Outcome, Tally},
     transfer::{Pipeline, Upload, blocking, lock},
 };
+
+/// A rival may be in another process, so there is nothing to be woken by.
+const RIVAL_POLL: Duration = Duration::from_millis(250);
 
 impl Store {
     pub(super) async fn store(&self, upload: &Upload) -> Result<Outcome, Error> {
@@ -31,13 +36,16 @@ impl Store {
     }
 
     pub(super) async fn landing(&self, offer: Offer) -> Result<Landing<()>, Error> {
-        if self.holds(offer.header).await? {
-            return Ok(Landing::Present(()));
-        }
-        self.expire_partials().await?;
-        let admitted = match &self.0.quota {
-            Some(quota) => Some(quota.admit(&offer, &*self.0.backend, &self.0.partials).await?),
-            None => None,
+        let admitted = loop {
+            if self.holds(offer.header).await? {
+                return Ok(Landing::Present(()));
+            }
+            self.expire_partials().await?;
+            let Some(quota) = &self.0.quota else { break None };
+            match quota.admit(&offer, &*self.0.backend, &self.0.partials).await? {
+                None => tokio::time::sleep(RIVAL_POLL).await,
+                admitted => break admitted,
+            }
         };
         let folder = self.0.partials.clone();
         let claim = blocking(move || Claim::new(&folder, &offer, None).map_err(crate::Error::Destination)).await?;

@@ -110,7 +110,7 @@ impl Error {
             Self::Canceled => Refusal::new(Reason::Canceled, ""),
             Self::SourceChanged => Refusal::new(Reason::SourceChanged, ""),
             Self::SourceDamaged { .. } => Refusal::new(Reason::SourceChanged, "the stored copy is damaged"),
-            Self::SpoolFull { max } => Refusal::over(Reason::TooLarge, *max),
+            Self::SpoolFull { max } => Refusal::new(Reason::TooLarge, "").with_limit(*max),
             Self::Destination(error) if error.kind() == io::ErrorKind::Interrupted => {
                 Refusal::new(Reason::Interrupted, "the partial was removed or taken over")
             }

@@ -102,11 +102,12 @@ impl<T> Pipeline<T> {
             return Err(self.abandon(error).await);
         }
         let Self { assembly, mut destination, .. } = self;
+        let sound_bytes = assembly.sound_bytes();
         match assembly.finish() {
             Ok(verified) => destination.commit(verified).await,
             Err(error) => {
-                // There is no telling which bytes are wrong, so none are worth resuming from.
-                let _ = destination.truncate(0).await;
+                // Any byte past the last checkpoint may be the wrong one.
+                let _ = destination.truncate(sound_bytes).await;
                 let _ = destination.close().await;
                 Err(error.into())
             }

@@ -60,6 +60,11 @@ impl FileSource {
         self.size
     }
 
+    /// Whole pieces. Tiny ones mean a slow link, which should not tie up large blocks.
+    pub(crate) fn block_size(piece_size: usize) -> usize {
+        piece_size * (BLOCK_SIZE / piece_size).clamp(1, 32)
+    }
+
     /// Blocks.
     pub(crate) fn read_block(&self, offset: u64, len: usize, buffers: &Buffers) -> Result<Bytes, Error> {
         let mut block = buffers.take(len);
@@ -78,7 +83,7 @@ impl FileSource {
 
 impl Source for FileSource {
     fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
-        let block_size = piece_size * (BLOCK_SIZE / piece_size).max(1);
+        let block_size = Self::block_size(piece_size);
         let (source, buffers) = (self.clone(), Buffers::shared());
         stream::iter((from.offset()..self.size).step_by(block_size))
             .map(move |offset| {

@@ -84,13 +84,21 @@ fn failures_name_their_cause() {
     let _server = serve(&mut hashfirst(folder.path(), "serve --store st --listen unix:socket --quota 1m"));
     let damage = format!("mkdir -p st/v1/sha256/{0:.2} && echo x > st/v1/sha256/{0:.2}/{0}", digest.to_string());
     for (script, cause) in [
-        ("hashfirst push in --to unix:socket", "over the quota (the limit is 1048576)"),
+        (
+            "hashfirst push in --to unix:socket",
+            "over the quota (the limit is 1048576): 2097152 bytes do not fit its --quota",
+        ),
         ("hashfirst push in --to unix:nobody --retries 0", "cannot connect to unix:nobody"),
         (&format!("hashfirst pull {digest} out --from unix:socket"), "not found"),
         (&format!("hashfirst pull {digest} out --from unix:socket --wait 10ms"), "not visible yet"),
         (&format!("{damage} && hashfirst pull {digest} out --from unix:socket"), "damaged"),
         (&format!("{damage} && hashfirst store check --store st"), "1 damaged"),
+        (
+            &format!("{damage} && mkdir -p st/v1/sha256/00/{} && hashfirst store check --store st", "0".repeat(64)),
+            "1 damaged and set aside, 1 unreadable",
+        ),
         ("hashfirst store list --store typo", "no store"),
+        ("hashfirst store check --store .", "no store"),
         ("hashfirst serve --store st --listen 0.0.0.0:0", "--allow-remote"),
         ("hashfirst serve --store st --listen unix:socket", "in use"),
         ("hashfirst serve --store st --listen unix:in", "in use"),
@@ -187,4 +195,11 @@ fn two_servers_on_one_bucket_share_a_payload_while_reads_lag() {
     assert_eq!(sha256(&fs::read(folder.path().join("out")).unwrap()), digest);
     assert_eq!(report(shell(folder.path(), "hashfirst push in --to unix:b --json"))["outcome"], "already_present");
     assert_eq!(s3.count("PUT", ""), 1);
+}
+
+#[test]
+fn a_command_that_hangs_does_not_outlive_its_attempt() {
+    let (folder, _) = folder_with_input(1);
+    // Its stderr is ours, so the output would not end while it lived.
+    fails(shell(folder.path(), "hashfirst push in --exec 'sleep 600' --stall-timeout 50ms --retries 1"), "stalled");
 }

@@ -34,6 +34,7 @@ in_both_places!(
     a_payload_that_is_still_arriving_is_not_present,
     only_an_abandoned_partial_expires,
     payloads_and_partials_count_towards_the_quota_also_after_a_restart,
+    senders_of_one_payload_all_succeed_under_a_quota_that_holds_it_once,
     a_pull_resumes_and_skips,
 );
 
@@ -178,4 +179,14 @@ async fn a_pull_resumes_and_skips(place: Place) {
     assert!(fs::read(&out).unwrap() == noise(1, 3 * MIB) && names(&folder) == ["out"]);
     let (sink, stream) = connect(&server, &store);
     assert!(receiver.pull(sink, stream, upload.digest(), &out).await.unwrap().1.already_present());
+}
+
+async fn senders_of_one_payload_all_succeed_under_a_quota_that_holds_it_once(place: Place) {
+    let (store, upload) = (place.open_with(StoreOptions::new().quota(MIB as u64)).await, upload(1, MIB).await);
+    let doomed = begin_push(&Server::new(), &store, &upload, 3).await;
+    let (outcomes, ()) = tokio::join!(join_all((0..8).map(|_| push(&store, &upload))), hang_up(doomed));
+    let stored: Vec<_> =
+        outcomes.into_iter().map(Result::unwrap).filter(|outcome| !outcome.already_present()).collect();
+    assert!(stored.iter().any(|outcome| outcome.resumed_from() == 3 * PIECE as u64));
+    assert_eq!(store.check().await.unwrap().sound(), 1);
 }

@@ -111,3 +111,21 @@ async fn two_hundred_slow_uploads_share_one_budget_and_all_finish() {
     assert!(start.elapsed() > 120 * SECOND, "nobody had to queue past the stall timeout");
     assert_eq!(store.check().await.unwrap().sound(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn slow_pulls_in_small_pieces_leave_room_for_others() {
+    let place = Place::folder();
+    let (server, store, large) =
+        (Server::new().memory_budget(8 * MIB as u64), place.open().await, upload(1, 5 * MIB).await);
+    store.put(&large).await.unwrap();
+    for _ in 0..16 {
+        let (sink, stream) = connect(&server, &store);
+        let slow = stream.then(|frame| async { (sleep(SECOND).await, frame).1 });
+        let receiver = Receiver::new().limits(Limits::default().max_message_size(KIB));
+        tokio::spawn(receiver.pull(sink, slow, large.digest(), place.folder.path().join("out")));
+    }
+    sleep(3 * SECOND).await;
+    let (start, (sink, stream)) = (Instant::now(), connect(&server, &store));
+    Sender::new().send(sink, stream, &upload(2, 100).await).await.unwrap();
+    assert!(start.elapsed() < SECOND);
+}

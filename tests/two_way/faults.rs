@@ -112,17 +112,17 @@ async fn after_a_lost_receipt_the_retry_hears_have_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_or_damaged_piece_is_resumed_from_and_repeats_do_no_harm() {
-    for fate in [Fate::Drop, Fate::FlipBit(400)] {
+    for (index, fate) in [(7, Fate::Drop), (7, Fate::FlipBit(400)), (12, Fate::FlipBit(40))] {
         let scene = Scene::new(noise(1, SIZE)).await;
-        let (outcome, received) = run(&scene, once(|passing| passing.is_piece(7), fate)).await;
-        assert_eq!((outcome.resumed_from(), received.len()), (7 * PIECE as u64, 2), "{fate:?}");
+        let (outcome, received) = run(&scene, once(move |passing| passing.is_piece(index), fate)).await;
+        assert_eq!((outcome.resumed_from(), received.len()), (u64::from(index) * PIECE as u64, 2), "{fate:?}");
     }
     let (outcome, received) = run(&Scene::new(noise(1, SIZE)).await, |_| Fate::Repeat).await;
     assert_eq!((figures(outcome), received.len()), ((false, 0, SIZE), 1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_sender_hears_why_it_was_refused_and_does_not_retry() {
+async fn the_sender_hears_why_it_was_refused_and_retries_only_a_mismatch_once() {
     let scene = Scene::new(noise(1, SIZE)).await;
     let limited = |limits| Receiver::new().limits(limits);
     for (receiver, fate, expected) in [
@@ -133,9 +133,12 @@ async fn the_sender_hears_why_it_was_refused_and_does_not_retry() {
         (Receiver::new().expected_digest(sha256(b"")), Fate::Pass, (Reason::Denied, None)),
         (Receiver::new(), Fate::FlipBit(40), (Reason::DigestMismatch, None)),
     ] {
-        let mut host = Host::new(receiver, &scene.out, once(|passing| passing.is_piece(12), fate));
+        let mut host =
+            Host::new(receiver, &scene.out, move |passing| if passing.is_piece(12) { fate } else { Fate::Pass });
         assert_eq!(refusal(Sender::new().send_with_retry(|| host.connect(), &scene.upload).await), expected);
-        assert_eq!((host.finish().await.len(), names(&scene.folder).len()), (1, 0));
+        let attempts = if expected.0 == Reason::DigestMismatch { 2 } else { 1 };
+        assert_eq!((host.finish().await.len(), names(&scene.folder).len()), (attempts, attempts - 1));
+        assert!(!scene.out.exists());
     }
     let ((sink, stream), far) = pair(&Limits::default());
     let receiving = Receiver::new().on_header(|_| Err("not today".into())).receive(far.0, far.1);

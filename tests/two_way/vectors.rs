@@ -27,6 +27,11 @@ async fn replay(session: &Value, ours: &str, (mut sink, mut stream): (MemorySink
             continue;
         }
         let written = stream.next().await.unwrap().unwrap().encode();
+        if message["kind"] == "refusal" {
+            // Past the tag and the length; the detail that may follow is free text.
+            assert!(written[..2] == recorded[..2] && written[3..].starts_with(&recorded[3..]), "{message}");
+            continue;
+        }
         let compared = recorded.len() - if message["kind"] == "offer" { 16 } else { 0 };
         assert_eq!(
             (hex::encode(&written[..compared]), written.len()),

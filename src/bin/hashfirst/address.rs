@@ -74,6 +74,11 @@ pub fn tcp_link(socket: TcpStream, limits: &Limits) -> io::Result<Link> {
 
 /// A session with a shell command, which lives as long as the session's stream.
 pub fn exec(script: &str, limits: &Limits) -> io::Result<Link> {
+    // Some shells fork even for one command, which would then outlive the kill. A process group
+    // would catch that too, but would keep ssh from asking at the terminal.
+    let is_one_command = !script.contains([';', '&', '|', '(', '\n'])
+        && script.split_whitespace().next().is_some_and(|first| first != "exec" && !first.contains('='));
+    let script = if is_one_command { &format!("exec {script}") } else { script };
     let mut child = Command::new("sh")
         .args(["-c", script])
         .stdin(Stdio::piped())

@@ -61,7 +61,7 @@ pub struct Location {
 impl Location {
     /// Looking into a mistyped folder must not create an empty store.
     async fn open_existing(&self) -> Result<Store, BoxError> {
-        if !self.store.to_string_lossy().contains("://") && !self.store.is_dir() {
+        if !self.store.to_string_lossy().contains("://") && !self.store.join("v1").is_dir() {
             return Err(format!("there is no store at {:?}", self.store).into());
         }
         Ok(Store::open(&self.store).await?)
@@ -161,9 +161,10 @@ async fn run(command: StoreCommand) -> Outcome {
         StoreCommand::Check(location) => {
             let check = location.open_existing().await?.check().await?;
             check.damaged().iter().try_for_each(|digest| output::line(format_args!("{digest}  damaged")))?;
-            let (sound, damaged) = (check.sound(), check.damaged().len());
-            if damaged > 0 {
-                return Err(format!("{damaged} damaged and set aside, {sound} sound").into());
+            check.unreadable().iter().try_for_each(|digest| output::line(format_args!("{digest}  unreadable")))?;
+            let (sound, damaged, unreadable) = (check.sound(), check.damaged().len(), check.unreadable().len());
+            if damaged + unreadable > 0 {
+                return Err(format!("{damaged} damaged and set aside, {unreadable} unreadable, {sound} sound").into());
             }
             output::note(format_args!("{sound} sound, none damaged"));
         }

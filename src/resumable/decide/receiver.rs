@@ -71,6 +71,7 @@ impl ExpectPieces {
             Frame::Piece(piece) => (piece, false),
             Frame::TwoWay(TwoWay(Control::Compressed(piece))) if self.zstd => (piece, true),
             Frame::TwoWay(TwoWay(Control::Start { .. })) => return Ok(None),
+            Frame::TwoWay(TwoWay(Control::Offer(offer))) if offer.header == self.offer.header => return Ok(None),
             other => return Err(other.unexpected("a piece")),
         };
         let (index, expected) = (piece.index, self.next_index());

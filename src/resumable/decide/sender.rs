@@ -4,6 +4,8 @@ use crate::protocol::{Accept, Control, Digest, Frame, Offer, ProtocolError, Stat
 pub(crate) enum Answer {
     Present,
     Accepted(Accept),
+    /// The link repeated the pull that the offer answers.
+    NotYet,
 }
 
 /// Judges the receiver's answer to `offer`.
@@ -30,6 +32,7 @@ pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Answer, ProtocolErro
             }
             Ok(Answer::Accepted(accept))
         }
+        Frame::TwoWay(TwoWay(Control::Pull(_))) => Ok(Answer::NotYet),
         other => Err(other.unexpected("an answer to the offer")),
     }
 }
@@ -107,7 +110,7 @@ impl Streaming {
                 check_receipt(&self.offer, digest).map(|()| Heard::Stored)
             }
             // The link repeated it.
-            Frame::TwoWay(TwoWay(Control::Accept(_))) => Ok(Heard::Nothing),
+            Frame::TwoWay(TwoWay(Control::Accept(_) | Control::Pull(_))) => Ok(Heard::Nothing),
             other => Err(other.unexpected("a grant, or the receipt after the last piece")),
         }
     }

@@ -1,6 +1,6 @@
 use super::*;
 use crate::protocol::{
-    Accept, ChunkPiece, Control, DataUpload, Digest, Frame, Limits, Offer, ProtocolError, State, UploadType,
+    Accept, ChunkPiece, Control, DataUpload, Digest, Frame, Limits, Offer, ProtocolError, Pull, State, UploadType,
 };
 
 /// Pieces of 64, 64, 64 and 8 bytes.
@@ -25,6 +25,16 @@ fn receipt(byte: u8, already_present: bool) -> Frame {
     Control::Receipt { digest: Digest::from([byte; 32]), already_present }.into()
 }
 
+fn pull() -> Frame {
+    Control::Pull(Pull {
+        digest: offer().header.digest(),
+        max_message_size: 192,
+        wait: Default::default(),
+        zstd: false,
+    })
+    .into()
+}
+
 fn started(accept: Accept, offset: u64) -> Result<ExpectPieces, ProtocolError> {
     ExpectStart { offer: offer(), accept }.handle(Control::Start { offset }.into())
 }
@@ -40,6 +50,7 @@ fn the_sender_takes_only_an_answer_that_it_can_follow() {
     }
     assert!(answer(&Offer { zstd: true, ..offer() }, Control::Accept(compressed).into()).is_ok());
     assert_eq!(answer(&offer(), receipt(1, true)), Ok(Answer::Present));
+    assert_eq!(answer(&offer(), pull()), Ok(Answer::NotYet));
     assert!(answer(&offer(), receipt(2, true)).is_err() && answer(&offer(), receipt(1, false)).is_err());
 }
 
@@ -56,7 +67,7 @@ fn the_sender_stays_within_the_grants_and_believes_no_early_receipt() {
     assert!(state.may_send() && state.piece_sent() == 64 && !state.may_send());
     assert!(state.handle(grant(129, 500)).is_err() && state.handle(receipt(1, false)).is_err());
     assert_eq!(state.handle(grant(128, 192)), Ok(Heard::Progress(128)));
-    for stale in [grant(128, 0), grant(64, 0), Control::Accept(accept(64, 127)).into()] {
+    for stale in [pull(), grant(128, 0), grant(64, 0), Control::Accept(accept(64, 127)).into()] {
         assert_eq!(state.handle(stale), Ok(Heard::Nothing));
     }
     assert!(state.may_send() && state.piece_sent() == 64 && !state.may_send());
@@ -92,14 +103,20 @@ fn the_receiver_starts_where_it_said_or_at_zero() {
 fn the_receiver_takes_only_the_next_piece_of_the_right_length_within_the_window() {
     let mut state = started(accept(64, 64), 64).unwrap();
     assert_eq!(state.handle(Frame::Piece(piece(2, 64))), Err(ProtocolError::OutOfOrder { expected: 1, actual: 2 }));
-    for bad in [Frame::Piece(piece(1, 63)), Frame::Piece(piece(1, 65)), Control::Compressed(piece(1, 9)).into()] {
+    let other = Offer { header: DataUpload::new(UploadType::UNKNOWN, &[2; 32], 200, 4).unwrap(), ..offer() };
+    for bad in [
+        Control::Offer(other).into(),
+        Frame::Piece(piece(1, 63)),
+        Frame::Piece(piece(1, 65)),
+        Control::Compressed(piece(1, 9)).into(),
+    ] {
         assert!(state.handle(bad).is_err());
     }
     assert_eq!(
         state.handle(Frame::Piece(piece(1, 64))),
         Ok(Some(Arrival { piece: piece(1, 64), len: 64, compressed: false }))
     );
-    for repeated in [Frame::Piece(piece(1, 64)), Control::Start { offset: 64 }.into()] {
+    for repeated in [Frame::Piece(piece(1, 64)), Control::Start { offset: 64 }.into(), Control::Offer(offer()).into()] {
         assert_eq!(state.handle(repeated), Ok(None));
     }
     assert!(state.handle(Frame::Piece(piece(2, 64))).is_err());
