@@ -15,6 +15,9 @@ mod text;
 mod two_way;
 pub(crate) mod wire;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) use assembly::{Assembly, Checked, Verified};
 pub use builder::DataBuilder;
 pub(crate) use checkpoints::{Checkpoints, Indexer};
