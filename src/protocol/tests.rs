@@ -56,6 +56,7 @@ fn the_default_limits_are_the_documented_ones_and_each_setter_sets_its_own() {
 #[test]
 fn a_broken_rule_is_not_retryable() {
     assert!(!ProtocolError::SecondHeader.is_retryable());
+    assert_eq!(Refusal::from(&ProtocolError::SecondHeader).reason(), Reason::Protocol);
 }
 
 #[test]
