@@ -213,11 +213,8 @@ where
         let Options { settings, wait, compress, .. } = &self.options;
         let pull =
             Pull { digest, max_message_size: settings.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
-        // Here the receiver is the one who knows that its attempts are one transfer.
-        let (path, id) = (path.as_ref(), crate::disk::new_transfer_id());
-        self.expected_digest(digest)
-            .run(connect, Some(pull), Limit::FileSize, |offer| Landing::file(path, Offer { id, ..offer }))
-            .await
+        let path = path.as_ref();
+        self.expected_digest(digest).run(connect, Some(pull), Limit::FileSize, |offer| Landing::file(path, offer)).await
     }
 
     async fn run<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
