@@ -76,14 +76,16 @@ impl Bench {
         let rounds = match input.metadata().unwrap().len() {
             _ if self.quick => 1,
             size if size <= 200 * MIB => 9,
-            _ => 3,
+            _ => 5,
         };
         let mut passes = Vec::new();
         let mut samples: Vec<Vec<Sample>> = cases.iter().map(|_| Vec::new()).collect();
-        for _ in 0..rounds {
+        for round in 0..rounds {
             passes.push(hash_pass(input));
-            for (case, samples) in cases.iter_mut().zip(&mut samples) {
-                samples.push((case.run)());
+            // What ran just before decides how warm the free memory is, so the order rotates.
+            for turn in 0..cases.len() {
+                let case = (turn + round) % cases.len();
+                samples[case].push((cases[case].run)());
             }
         }
         let h = median(passes).as_secs_f64();
