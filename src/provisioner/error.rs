@@ -22,6 +22,10 @@ pub enum Error {
     #[error("{what} of {size} bytes is over Coder's message limit of {max}")]
     #[non_exhaustive]
     MessageTooLarge { what: &'static str, size: u64, max: u64 },
+    /// `InitComplete` lists so many entries that they would take far more memory than its bytes.
+    #[error("InitComplete lists {count} timings and modules, over the fixed limit of {max}")]
+    #[non_exhaustive]
+    TooManyEntries { count: usize, max: usize },
     /// An upload is not of [`UploadType::MODULE_FILES`].
     #[error("upload type {} is not that of module files", i32::from(*actual))]
     #[non_exhaustive]

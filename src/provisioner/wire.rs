@@ -9,6 +9,9 @@ use crate::{
     protocol::wire::{ChunkPiece, DataUpload, FileUpload},
 };
 
+/// An entry of two bytes on the wire can take 150 in memory.
+const MAX_ENTRIES: usize = 1 << 16;
+
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Request {
     #[prost(oneof = "Ask", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
@@ -100,6 +103,10 @@ pub(super) enum Answer {
 
 impl Answer {
     pub(super) fn parse(message: &Bytes) -> Result<Self, Error> {
+        let count = decode::<Census>(message)?.init.map_or(0, |init| init.timings.len() + init.modules.len());
+        if count > MAX_ENTRIES {
+            return Err(Error::TooManyEntries { count, max: MAX_ENTRIES });
+        }
         Ok(decode::<Response>(message)?.member.ok_or(ProtocolError::EmptyMessage)?)
     }
 
@@ -139,6 +146,21 @@ impl Answer {
             Self::ChunkPiece(_) => "a piece",
         }
     }
+}
+
+/// Counts the list entries of a [`Response`] without allocating them.
+#[derive(Message)]
+struct Census {
+    #[prost(message, optional, tag = "3")]
+    init: Option<InitCensus>,
+}
+
+#[derive(Message)]
+struct InitCensus {
+    #[prost(message, repeated, tag = "2")]
+    timings: Vec<()>,
+    #[prost(message, repeated, tag = "3")]
+    modules: Vec<()>,
 }
 
 #[derive(Clone, PartialEq, Eq, Message)]

@@ -102,6 +102,21 @@ async fn an_error_after_a_partial_upload_is_reported_with_its_timings_and_newer_
 }
 
 #[tokio::test]
+async fn a_completion_that_would_swell_in_memory_is_refused() {
+    let entries =
+        |timings, modules| complete(&[field(2, "").repeat(timings).into(), field(3, "").repeat(modules).into()]);
+    let done = answered(Init::new(""), vec![entries(65_000, 536)]).await.unwrap();
+    assert_eq!((done.timings().len(), done.module_list().len()), (65_000, 536));
+
+    // Protobuf merges a field that comes twice.
+    let in_two_halves = [entries(65_000, 0), entries(0, 537)].concat().into();
+    for response in [entries(65_537, 0), entries(0, 65_537), in_two_halves] {
+        let error = answered(Init::new(""), vec![response]).await.unwrap_err();
+        assert!(matches!(error, Error::TooManyEntries { count: 65_537, max: 65_536, .. }), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn what_cannot_be_sent_is_a_typed_error_before_anything_is_and_the_session_lives() {
     let folder = tempfile::tempdir().unwrap();
     let huge = folder.path().join("huge");
