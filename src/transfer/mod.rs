@@ -18,7 +18,7 @@ mod watchdog;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use buffers::Buffers;
+pub(crate) use buffers::{Buffer, Buffers};
 pub use destination::VerifiedFile;
 pub(crate) use destination::{Destination, FileDestination, MemoryDestination};
 pub(crate) use duplex::{Duplex, Event};

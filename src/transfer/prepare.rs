@@ -10,12 +10,14 @@ use std::{
     task::{Poll, ready},
 };
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
-use super::{BLOCK_SIZE, Error, FileSource, Lane, Source, Task, Upload, blocking, pipeline::SMALL_PAYLOAD};
+use super::{
+    BLOCK_SIZE, Buffer, Buffers, Error, FileSource, Lane, Source, Task, Upload, blocking, pipeline::SMALL_PAYLOAD,
+};
 use crate::{
     disk::AtPath,
     protocol::{Digest, Hasher, Indexer, Layout, Split, UploadType},
@@ -148,15 +150,17 @@ impl UploadOptions {
     /// If the reader or the spool fails, the spool's limit is passed, or the [`Split`] does not
     /// allow the payload.
     pub async fn reader(self, reader: impl AsyncRead) -> Result<Upload, Error> {
-        let (mut reader, mut block, mut ended) = (pin!(reader), BytesMut::new(), false);
+        let (mut reader, buffers, mut ended) = (pin!(reader), Buffers::shared(), false);
+        let mut block = buffers.take_empty(BLOCK_SIZE);
         let blocks = stream::poll_fn(|cx| {
             while !ended && block.len() < BLOCK_SIZE {
                 let missing = BLOCK_SIZE - block.len();
-                block.reserve(missing);
-                let read = poll_read_buf(reader.as_mut(), cx, &mut (&mut block).limit(missing));
+                let read = poll_read_buf(reader.as_mut(), cx, &mut block.room(missing));
                 ended = ready!(read).map_err(Error::Source)? == 0;
             }
-            Poll::Ready((!block.is_empty()).then(|| Ok(block.split().freeze())))
+            let next = if ended { Buffer::default() } else { buffers.take_empty(BLOCK_SIZE) };
+            let full = buffers.lend(std::mem::replace(&mut block, next));
+            Poll::Ready((!full.is_empty()).then_some(Ok(full)))
         });
         self.spool(blocks).await
     }

@@ -68,8 +68,7 @@ impl FileSource {
     /// Blocks.
     pub(crate) fn read_block(&self, offset: u64, len: usize, buffers: &Buffers) -> Result<Bytes, Error> {
         let mut block = buffers.take(len);
-        block.resize(len, 0);
-        self.file.read_exact_at(&mut block, offset).map_err(|error| match error.kind() {
+        self.file.read_exact_at(block.resize(len), offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::SourceChanged,
             _ => Error::Source(error),
         })?;

@@ -4,12 +4,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::BufMut;
 use futures::Stream;
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
-use crate::{Error, Frame, Limits, ProtocolError, protocol::KIB, transfer::Buffers};
+use crate::{
+    Error, Frame, Limits, ProtocolError,
+    protocol::KIB,
+    transfer::{Buffer, Buffers},
+};
 
 /// What a length prefix alone can make us allocate.
 const FIRST_ALLOCATION: usize = 16 * KIB;
@@ -30,7 +33,7 @@ pub struct FrameReader<R> {
 
 enum Expect {
     Length { value: u64, bytes: usize },
-    Message { len: usize, buffer: Vec<u8> },
+    Message { len: usize, buffer: Buffer },
     Nothing,
 }
 
@@ -63,8 +66,7 @@ impl<R: AsyncRead> FrameReader<R> {
                     if byte < 0x80 {
                         self.limits.check(crate::Limit::MessageSize, *value)?;
                         let len = *value as usize;
-                        let mut buffer = self.buffers.take(len.min(2 * self.longest));
-                        buffer.clear();
+                        let buffer = self.buffers.take_empty(len.min(2 * self.longest));
                         self.expect = Expect::Message { len, buffer };
                     } else if *bytes == MAX_PREFIX_LEN {
                         return Poll::Ready(Err(ProtocolError::malformed("its length prefix does not end").into()));
@@ -78,10 +80,7 @@ impl<R: AsyncRead> FrameReader<R> {
                 }
                 Expect::Message { len, buffer } => {
                     let missing = *len - buffer.len();
-                    if buffer.len() == buffer.capacity() {
-                        buffer.reserve_exact(missing.min(2 * buffer.len()));
-                    }
-                    let read = poll_read_buf(self.reader.as_mut(), cx, &mut buffer.limit(missing));
+                    let read = poll_read_buf(self.reader.as_mut(), cx, &mut buffer.room(missing));
                     if ready!(read).map_err(Error::transport)? == 0 {
                         return Poll::Ready(Err(truncated(buffer.len())));
                     }
