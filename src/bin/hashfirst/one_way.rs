@@ -77,7 +77,7 @@ pub fn out_parser() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
 }
 
 pub async fn open(options: UploadOptions, file: &Path) -> Result<Upload, Error> {
-    if file == Path::new("-") { options.reader(tokio::io::stdin()).await } else { options.file(file).await }
+    if file == Path::new("-") { stdio::spool_stdin(options).await } else { options.file(file).await }
 }
 
 pub async fn send(arguments: SendArguments, mut interrupted: impl Future + Unpin) -> Outcome {

@@ -1,4 +1,4 @@
-//! Frames on the standard descriptors.
+//! Frames and payloads on the standard descriptors.
 //!
 //! Tokio's stdin and stdout copy every byte once more and change threads for every read. Here a
 //! whole frame is read or written by plain calls on one blocking thread. The descriptors stay in
@@ -14,7 +14,7 @@ use std::{
 
 use futures::{Sink, SinkExt, Stream, StreamExt, sink, stream};
 use hashfirst::{
-    Error, Frame, Limits,
+    Error, Frame, Limits, Upload, UploadOptions,
     transport::{FrameReader, FrameWriter},
 };
 use rustix::event::{PollFd, PollFlags};
@@ -31,6 +31,11 @@ pub fn stdin_frames(limits: &Limits) -> io::Result<impl Stream<Item = Result<Fra
         let (frame, reader) = spawn_blocking(|| Handle::current().block_on(reader.into_future())).await.ok()?;
         Some((frame?, reader))
     }))
+}
+
+pub async fn spool_stdin(options: UploadOptions) -> Result<Upload, Error> {
+    let stdin = Blocking::new(io::stdin().as_fd()).map_err(Error::Source)?;
+    spawn_blocking(|| Handle::current().block_on(options.reader(stdin))).await.unwrap_or(Err(Error::Canceled))
 }
 
 pub fn stdout_frames(limits: &Limits) -> io::Result<impl Sink<Frame, Error = Error> + use<>> {
