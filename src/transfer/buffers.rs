@@ -136,9 +136,7 @@ mod tests {
     use super::*;
 
     fn filled(len: usize) -> Buffer {
-        let mut buffer = Buffer::aligned(len);
-        buffer.resize(len).fill(7);
-        buffer
+        Buffer { padded: vec![7; len], start: 0 }
     }
 
     #[test]
@@ -147,14 +145,14 @@ mod tests {
         let slice = buffers.lend(filled(MIB)).slice(..1);
         assert_eq!(buffers.take(MIB).len(), 0);
         drop(slice);
-        assert_eq!((buffers.take(MIB + KIB).len(), buffers.take(MIB / 2).len()), (0, 0));
+        assert_eq!((buffers.take(MIB + 1).len(), buffers.take(MIB / 2).len()), (0, 0));
         assert_eq!(buffers.take(MIB - 100).len(), MIB);
     }
 
     #[test]
     fn idle_buffers_are_bounded() {
         let buffers = Buffers(Arc::default());
-        (0..40).for_each(|_| drop(buffers.lend(filled(MIB - KIB))));
+        (0..40).for_each(|_| drop(buffers.lend(filled(MIB))));
         assert_eq!(lock(&buffers.0).len(), 16);
     }
 
