@@ -45,20 +45,25 @@ compile_error!("hashfirst relies on Unix file semantics");
 #[cfg(feature = "archive")]
 pub mod archive;
 mod disk;
+mod error;
+mod one_way;
 mod protocol;
 pub mod provisioner;
+mod receive;
 pub mod resumable;
+mod runtime;
 pub mod store;
-mod transfer;
 pub mod transport;
+mod upload;
 
+pub use error::{BoxError, Error};
+pub use one_way::{Receiver, Sender, Sent, receive, send};
 pub use protocol::{
     ChunkPiece, DataBuilder, DataUpload, Digest, Frame, Limit, Limits, ParseDigestError, Payload, ProtocolError,
     Reason, Refusal, Split, Splitter, TwoWay, UploadType,
 };
-pub use transfer::{
-    BoxError, Error, Intake, Progress, Receiver, Sender, Sent, Upload, UploadOptions, VerifiedFile, receive, send,
-};
+pub use receive::{Intake, VerifiedFile};
+pub use upload::{Progress, Upload, UploadOptions};
 
 /// Compiles the manual's code.
 #[cfg(doctest)]

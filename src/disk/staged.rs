@@ -6,11 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    AtPath, Target,
-    faults::{self, Operation},
-    rename, sync_folder,
-};
+use super::{AtPath, Target, faults, faults::Operation, rename, sync_folder};
 
 const WRITE_BEHIND: u64 = 8 << 20;
 #[cfg(target_os = "linux")]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::{
     Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Limit, Limits, ProtocolError, State,
-    hasher::BLOCK,
+    hasher::HASH_BLOCK,
 };
 
 #[derive(Debug)]
@@ -134,7 +134,7 @@ impl Assembly {
         // The last piece is always padded here: a state that the sender claims is no digest.
         let is_last = end.pieces == self.header.pieces();
         let claim = checkpoint.filter(|_| self.reads_checkpoints && !is_last);
-        if claim.is_some() && !end.bytes.is_multiple_of(BLOCK as u64) {
+        if claim.is_some() && !end.bytes.is_multiple_of(HASH_BLOCK as u64) {
             return Err(ProtocolError::CheckpointOffset { index, offset: end.bytes });
         }
         Ok(Link { data, start: self.admitted, end, from: self.claimed, claim, anchor: self.anchor, is_last })

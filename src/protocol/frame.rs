@@ -8,10 +8,7 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
-use super::{
-    Control, Digest, ProtocolError, State, TwoWay, plain_text,
-    wire::{self, Member},
-};
+use super::{Control, Digest, ProtocolError, State, TwoWay, plain_text, wire, wire::Member};
 
 /// What a payload is: Coder's `DataUploadType`. Unknown numbers pass through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

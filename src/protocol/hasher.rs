@@ -4,7 +4,7 @@ use sha2::block_api::compress256;
 
 use super::Digest;
 
-pub(crate) const BLOCK: usize = 64;
+pub(crate) const HASH_BLOCK: usize = 64;
 
 /// The chaining value after a whole number of blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,8 +30,8 @@ impl State {
 pub(crate) struct Hasher {
     state: State,
     offset: u64,
-    /// Its first `offset % BLOCK` bytes still wait for the rest of their block.
-    partial: [u8; BLOCK],
+    /// Its first `offset % HASH_BLOCK` bytes still wait for the rest of their block.
+    partial: [u8; HASH_BLOCK],
 }
 
 impl Default for Hasher {
@@ -50,7 +50,7 @@ impl std::fmt::Debug for Hasher {
 impl Hasher {
     /// Goes on from `state`, taken after `offset` bytes, a multiple of the block size.
     pub(crate) fn resume(offset: u64, state: State) -> Self {
-        Self { state, offset, partial: [0; BLOCK] }
+        Self { state, offset, partial: [0; HASH_BLOCK] }
     }
 
     pub(crate) fn offset(&self) -> u64 {
@@ -66,9 +66,9 @@ impl Hasher {
         let waiting = self.waiting();
         self.offset += data.len() as u64;
         if waiting != 0 {
-            let (head, rest) = data.split_at(data.len().min(BLOCK - waiting));
+            let (head, rest) = data.split_at(data.len().min(HASH_BLOCK - waiting));
             self.partial[waiting..][..head.len()].copy_from_slice(head);
-            if waiting + head.len() < BLOCK {
+            if waiting + head.len() < HASH_BLOCK {
                 return;
             }
             compress256(&mut self.state.0, &[self.partial]);
@@ -82,13 +82,13 @@ impl Hasher {
     pub(crate) fn finish(&self) -> Digest {
         let mut padded = self.clone();
         padded.update(&[0x80]);
-        let zeros = (2 * BLOCK - 8 - padded.waiting()) % BLOCK;
-        padded.update(&[0; BLOCK][..zeros]);
+        let zeros = (2 * HASH_BLOCK - 8 - padded.waiting()) % HASH_BLOCK;
+        padded.update(&[0; HASH_BLOCK][..zeros]);
         padded.update(&self.offset.wrapping_mul(8).to_be_bytes());
         Digest::from(padded.state.to_bytes())
     }
 
     fn waiting(&self) -> usize {
-        (self.offset % BLOCK as u64) as usize
+        (self.offset % HASH_BLOCK as u64) as usize
     }
 }

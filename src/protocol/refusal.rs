@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Limit, ProtocolError, plain_text, prefix, wire};
+use super::{plain_text, prefix, wire};
 
 /// Keeps a refusal within the smallest message size that a transfer can have.
 const MAX_DETAIL_ON_WIRE: usize = 160;
@@ -113,31 +113,6 @@ impl Refusal {
             reason: self.reason as i32,
             limit: self.limit,
             detail: prefix(&self.detail, MAX_DETAIL_ON_WIRE).to_owned(),
-        }
-    }
-}
-
-impl From<&ProtocolError> for Refusal {
-    fn from(error: &ProtocolError) -> Self {
-        match *error {
-            ProtocolError::OverLimit { limit, actual, max } => {
-                let reason = match limit {
-                    Limit::MemorySize | Limit::FileSize => Reason::TooLarge,
-                    Limit::MessageSize => Reason::MessageTooLarge,
-                    Limit::Pieces => Reason::TooManyPieces,
-                };
-                Self::new(reason, format_args!("{actual} is over its {limit}")).with_limit(max)
-            }
-            ProtocolError::TooManyPieces { max, .. } => Self::new(Reason::TooManyPieces, "").with_limit(max),
-            ProtocolError::UnsupportedVersion { supported, .. } => {
-                Self::new(Reason::Version, "").with_limit(supported.into())
-            }
-            ProtocolError::UnexpectedDigest { .. } => Self::new(Reason::Denied, "another digest was expected"),
-            ProtocolError::DigestMismatch { actual, .. } => {
-                Self::new(Reason::DigestMismatch, format_args!("the payload hashes to {actual}"))
-            }
-            _ if error.is_retryable() => Self::new(Reason::Interrupted, error),
-            _ => Self::new(Reason::Protocol, error),
         }
     }
 }

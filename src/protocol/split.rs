@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Checkpoints, ChunkPiece, DataUpload, Digest, Indexer, MIB, ProtocolError, UploadType,
-    hasher::BLOCK,
+    hasher::HASH_BLOCK,
     limits::{CODER_MAX_SIZE, CODER_PIECE_SIZE},
 };
 
@@ -40,11 +40,11 @@ impl Split {
     }
 
     pub(crate) fn piece_size(self) -> Result<usize, ProtocolError> {
-        let min = MESSAGE_OVERHEAD + if self.coder { CODER_PIECE_SIZE } else { BLOCK };
+        let min = MESSAGE_OVERHEAD + if self.coder { CODER_PIECE_SIZE } else { HASH_BLOCK };
         match self.max_message_size {
             Some(size) if size < min => Err(ProtocolError::MessageSizeTooSmall { size, min }),
             _ if self.coder => Ok(CODER_PIECE_SIZE),
-            Some(size) => Ok(((size - MESSAGE_OVERHEAD) / BLOCK * BLOCK).min(MAX_PIECE_SIZE)),
+            Some(size) => Ok(((size - MESSAGE_OVERHEAD) / HASH_BLOCK * HASH_BLOCK).min(MAX_PIECE_SIZE)),
             None => Ok(DEFAULT_PIECE_SIZE),
         }
     }
@@ -118,7 +118,7 @@ fn aligned(largest: u64, stride: u64) -> u64 {
     if stride <= largest {
         return largest - largest % stride;
     }
-    let block = BLOCK as u64;
+    let block = HASH_BLOCK as u64;
     (largest / block / 2..=largest / block)
         .rev()
         .map(|blocks| blocks * block)

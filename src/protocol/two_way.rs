@@ -5,9 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    ChunkPiece, DataUpload, Digest, Frame, ProtocolError, Refusal, State,
-    hasher::BLOCK,
-    wire::{self, Member},
+    ChunkPiece, DataUpload, Digest, Frame, ProtocolError, Refusal, State, hasher::HASH_BLOCK, wire, wire::Member,
 };
 
 const VERSION: u32 = 1;
@@ -148,7 +146,7 @@ impl Offer {
         let id: [u8; 16] = required(offer.transfer_id[..].try_into().ok(), "a transfer id of 16 bytes")?;
         let piece_size = offer.piece_size as usize;
         if piece_size == 0
-            || !piece_size.is_multiple_of(BLOCK)
+            || !piece_size.is_multiple_of(HASH_BLOCK)
             || header.size().div_ceil(piece_size as u64) != u64::from(header.pieces())
         {
             return Err(ProtocolError::malformed(format_args!(

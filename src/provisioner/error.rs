@@ -1,7 +1,11 @@
 use std::{error::Error as _, time::Duration};
 
 use super::MAX_MESSAGE_SIZE;
-use crate::{BoxError, Digest, ProtocolError, UploadType};
+use crate::{
+    error::BoxError,
+    protocol::{Digest, ProtocolError, UploadType},
+    runtime::Halt,
+};
 
 /// Why an exchange with a Coder peer failed.
 ///
@@ -109,4 +113,10 @@ impl From<ProtocolError> for Error {
 
 fn or_none(digest: &Option<Digest>) -> String {
     digest.map_or_else(|| "none".to_owned(), |digest| digest.to_string())
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        crate::Error::from(halt).into()
+    }
 }

@@ -1,23 +1,26 @@
 //! `UploadFile` and `DownloadFile`, between a daemon and coderd.
 
-use std::{path::Path, time::Duration};
+use std::{future::pending, path::Path, time::Duration};
 
 use bytes::Bytes;
 use prost::Message;
 use tokio::time::timeout;
 
 use super::{
-    Error, Modules,
-    drpc::{self, Call, Connection},
-    link::{Event, Link},
+    Error, Modules, drpc,
+    drpc::{Call, Connection},
+    endpoint::{Endpoint, Event},
     modules, wire,
 };
 use crate::{
-    Frame, Intake, Payload, Receiver, Sent, Upload, UploadType, VerifiedFile,
-    transfer::{FAREWELL_TIMEOUT, Watchdog},
+    one_way::{Receiver, Sent},
+    protocol::{Frame, Payload, UploadType},
+    receive::{Intake, VerifiedFile},
+    runtime::{FAREWELL_TIMEOUT, Watchdog},
+    upload::Upload,
 };
 
-type CallLink<'a> = Link<&'a mut drpc::Sender, &'a mut drpc::Receiver>;
+type CallEndpoint<'a> = Endpoint<&'a mut drpc::Sender, &'a mut drpc::Receiver>;
 
 /// Moves module tarballs between a daemon and coderd, as client or as server.
 ///
@@ -65,10 +68,10 @@ impl Files {
         let sent = Sent { header: upload.header() };
         let mut call = connection.invoke(drpc::UPLOAD_FILE)?;
         let result = async {
-            let mut link = self.link(&mut call);
-            if send(&mut link, upload).await?.is_none() {
-                link.queue_close();
-                self.first_message(&mut link).await?;
+            let mut endpoint = self.endpoint(&mut call);
+            if send(&mut endpoint, upload).await?.is_none() {
+                endpoint.queue_close();
+                self.first_message(&mut endpoint).await?;
             }
             Ok(sent)
         };
@@ -115,12 +118,12 @@ impl Files {
         store: impl FnOnce(Modules) -> F,
     ) -> Result<(), Error> {
         let result = async {
-            let mut link = self.link(&mut call);
+            let mut endpoint = self.endpoint(&mut call);
             let intake = modules::intake(modules::settings(self.stall_timeout, None), path).await?;
-            let modules = receive(&mut link, intake).await?;
+            let modules = receive(&mut endpoint, intake).await?;
             store(modules).await.map_err(|reason| crate::Error::denied(&reason))?;
-            link.queue(Bytes::new());
-            link.flush().await
+            endpoint.queue(Bytes::new());
+            endpoint.flush().await
         };
         let result = result.await;
         call.conclude(result).await
@@ -140,17 +143,17 @@ impl Files {
         find: impl FnOnce(String) -> F,
     ) -> Result<(), Error> {
         let result = async {
-            let mut link = self.link(&mut call);
-            let request = self.first_message(&mut link).await?;
+            let mut endpoint = self.endpoint(&mut call);
+            let request = self.first_message(&mut endpoint).await?;
             let found = async {
                 let request: wire::FileRequest = wire::decode(&request)?;
                 Error::check_type(request.upload_type.into())?;
                 modules::for_coder(&find(request.file_id).await.map_err(|reason| crate::Error::denied(&reason))?)
             };
             match found.await {
-                Ok(upload) => send(&mut link, upload).await.map(drop),
+                Ok(upload) => send(&mut endpoint, upload).await.map(drop),
                 Err(error) => {
-                    link.farewell(Frame::Failed(error.reason()).encode()).await;
+                    endpoint.farewell(Frame::Failed(error.reason()).encode()).await;
                     Err(error)
                 }
             }
@@ -162,27 +165,23 @@ impl Files {
     async fn download_with<T>(&self, connection: &mut Connection, id: &str, intake: Intake<T>) -> Result<T, Error> {
         let request = wire::FileRequest { file_id: id.to_owned(), upload_type: UploadType::MODULE_FILES.into() };
         let mut call = connection.invoke(drpc::DOWNLOAD_FILE)?;
-        let mut link = self.link(&mut call);
-        link.queue(request.encode_to_vec().into());
-        link.queue_close();
-        let result = receive(&mut link, intake).await;
-        drop(link);
+        let mut endpoint = self.endpoint(&mut call);
+        endpoint.queue(request.encode_to_vec().into());
+        endpoint.queue_close();
+        let result = receive(&mut endpoint, intake).await;
+        drop(endpoint);
         hang_up(call).await;
         result
     }
 
-    async fn first_message(&self, link: &mut CallLink<'_>) -> Result<Bytes, Error> {
-        let watchdog = Watchdog::started(self.stall_timeout);
-        tokio::select! {
-            biased;
-            message = link.receive() => Ok(message?.ok_or(crate::Error::Disconnected)?),
-            error = watchdog.expired() => Err(error.into()),
-        }
+    async fn first_message(&self, endpoint: &mut CallEndpoint<'_>) -> Result<Bytes, Error> {
+        let message = Watchdog::started(self.stall_timeout).guard(endpoint.receive(), pending::<()>()).await??;
+        Ok(message.ok_or(crate::Error::Disconnected)?)
     }
 
-    fn link<'a>(&self, call: &'a mut Call<'_>) -> CallLink<'a> {
+    fn endpoint<'a>(&self, call: &'a mut Call<'_>) -> CallEndpoint<'a> {
         let (sink, stream) = call.halves();
-        Link::new(sink, stream, self.stall_timeout)
+        Endpoint::new(sink, stream, self.stall_timeout)
     }
 
     fn receiver(&self) -> Receiver {
@@ -191,29 +190,29 @@ impl Files {
 }
 
 /// Sends the frames, and returns the peer's answer if it came before the last one was flushed.
-async fn send(link: &mut CallLink<'_>, upload: Upload) -> Result<Option<Bytes>, Error> {
-    link.start_upload(upload, |frame| frame.encode());
+async fn send(endpoint: &mut CallEndpoint<'_>, upload: Upload) -> Result<Option<Bytes>, Error> {
+    endpoint.start_upload(upload, |frame| frame.encode());
     loop {
-        match link.next().await? {
+        match endpoint.next().await? {
             Event::Idle => return Ok(None),
-            Event::Message(_) if link.is_uploading() => return Err(Error::EarlyAnswer),
-            Event::Message(answer) => return link.flush().await.map(|()| Some(answer)),
+            Event::Message(_) if endpoint.is_uploading() => return Err(Error::EarlyAnswer),
+            Event::Message(answer) => return endpoint.flush().await.map(|()| Some(answer)),
             Event::Ended => {}
             Event::SourceFailed(error, failure) => {
-                link.farewell(failure.encode()).await;
+                endpoint.farewell(failure.encode()).await;
                 return Err(error.into());
             }
         }
     }
 }
 
-async fn receive<T>(link: &mut CallLink<'_>, mut intake: Intake<T>) -> Result<T, Error> {
+async fn receive<T>(endpoint: &mut CallEndpoint<'_>, mut intake: Intake<T>) -> Result<T, Error> {
     intake.reset_timer();
     let feeding = async {
         while !intake.has_all_pieces() {
             let message = tokio::select! {
                 biased;
-                message = link.receive() => message?,
+                message = endpoint.receive() => message?,
                 error = intake.watch() => return Err(error.into()),
             };
             let Some(message) = message else { break };

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use bytes::Bytes;
 
 use super::{Module, Modules, Timing, wire};
-use crate::Upload;
+use crate::upload::Upload;
 
 /// What a runner asks of [`Session::init`](super::Session::init).
 #[derive(Clone)]

@@ -6,10 +6,7 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Config, InitRequest, InitResult, LogLevel, MAX_MESSAGE_SIZE, Stage,
-    wire::{self, Answer},
-};
+use super::{Config, InitRequest, InitResult, LogLevel, MAX_MESSAGE_SIZE, Stage, wire, wire::Answer};
 use crate::protocol::prefix;
 
 /// Leaves room for the two keys and lengths, and for a level of ten bytes.

@@ -38,11 +38,11 @@
 //! ```
 
 pub mod drpc;
+mod endpoint;
 mod error;
 mod files;
 mod init;
 mod job;
-mod link;
 mod messages;
 pub mod metadata;
 mod modules;

@@ -7,9 +7,10 @@ use futures::{FutureExt, TryFutureExt, future::BoxFuture};
 
 use super::Error;
 use crate::{
-    Digest, Frame, Intake, Limit, Limits, Payload, Split, Upload, VerifiedFile,
-    protocol::Verified,
-    transfer::{Destination, FileDestination, MemoryDestination, Settings, Task},
+    error::Task,
+    protocol::{Digest, Frame, Limit, Limits, Payload, Split, Verified},
+    receive::{Destination, FileDestination, Intake, MemoryDestination, Settings, VerifiedFile},
+    upload::Upload,
 };
 
 /// A verified module tarball, or why there is none.
@@ -49,15 +50,17 @@ pub(super) fn for_coder(upload: &Upload) -> Result<Upload, Error> {
 }
 
 pub(super) fn settings(stall_timeout: Duration, expected_digest: Option<Digest>) -> Settings {
-    // The link has judged each real message, and inline modules would be too large as a piece.
+    // The endpoint has judged each real message, and inline modules would be too large as a piece.
     Settings { limits: Limits::coder().max_message_size(usize::MAX), expected_digest, stall_timeout }
 }
 
 /// An intake into `path`, or else into memory.
 pub(super) async fn intake(settings: Settings, path: Option<&Path>) -> Result<Intake<Modules>, Error> {
     Ok(match path {
-        Some(path) => Intake::new(settings, Landing(Box::new(FileDestination::create(path).await?), Modules::File)),
-        None => Intake::new(settings, Landing(Box::new(MemoryDestination::default()), Modules::Memory)),
+        Some(path) => {
+            Intake::new(settings, ModulesDestination(Box::new(FileDestination::create(path).await?), Modules::File))
+        }
+        None => Intake::new(settings, ModulesDestination(Box::new(MemoryDestination::default()), Modules::Memory)),
     })
 }
 
@@ -74,9 +77,9 @@ pub(super) async fn discard<T>(mut intake: Intake<T>) {
     intake.abandon(crate::Error::Canceled).await;
 }
 
-struct Landing<T>(Box<dyn Destination<Output = T>>, fn(T) -> Modules);
+struct ModulesDestination<T>(Box<dyn Destination<Output = T>>, fn(T) -> Modules);
 
-impl<T: 'static> Destination for Landing<T> {
+impl<T: 'static> Destination for ModulesDestination<T> {
     type Output = Modules;
 
     fn size_limit(&self) -> Limit {

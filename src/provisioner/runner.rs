@@ -12,13 +12,16 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{
     CANCEL_TIMEOUT, Config, Error, Init, InitComplete, Log, Modules, drpc,
-    link::{Event, Link},
-    modules,
-    wire::{self, Answer, Ask},
+    endpoint::{Endpoint, Event},
+    modules, wire,
+    wire::{Answer, Ask},
 };
 use crate::{
-    BoxError, ChunkPiece, DataUpload, Frame, Intake, Upload, UploadType,
-    transfer::{STALL_TIMEOUT, Watchdog},
+    error::BoxError,
+    protocol::{ChunkPiece, DataUpload, Frame, UploadType},
+    receive::Intake,
+    runtime::{STALL_TIMEOUT, Watchdog},
+    upload::Upload,
 };
 
 /// A runner's session with a provisioner: init, then any of parse, plan, apply and graph.
@@ -33,7 +36,7 @@ use crate::{
 /// with [`Error::Aborted`]. So does any error, except one that is found before anything is sent.
 pub struct Session<Si = drpc::Sender, St = drpc::Receiver> {
     /// An exchange takes it out, and puts it back if it ends in order.
-    link: Option<Link<Si, St>>,
+    endpoint: Option<Endpoint<Si, St>>,
     stall_timeout: Duration,
     cancel_timeout: Duration,
 }
@@ -56,9 +59,9 @@ where
     ///
     /// `config` has no answer, so it goes out with the first request.
     pub fn open(sink: Si, stream: St, config: Config) -> Self {
-        let mut link = Link::new(sink, stream, STALL_TIMEOUT);
-        link.queue(Ask::Config(config.0).into_bytes());
-        Self { link: Some(link), stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT }
+        let mut endpoint = Endpoint::new(sink, stream, STALL_TIMEOUT);
+        endpoint.queue(Ask::Config(config.0).into_bytes());
+        Self { endpoint: Some(endpoint), stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT }
     }
 
     /// How long one send may block, and how long the next piece may take once a header has come;
@@ -67,8 +70,8 @@ where
     #[must_use]
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = timeout;
-        if let Some(link) = &mut self.link {
-            link.set_stall_timeout(timeout);
+        if let Some(endpoint) = &mut self.endpoint {
+            endpoint.set_stall_timeout(timeout);
         }
         self
     }
@@ -107,19 +110,19 @@ where
         });
         Error::check_size("the init request", request.encoded_len() as u64)?;
 
-        let link = self.link.take().ok_or(Error::Aborted)?;
+        let endpoint = self.endpoint.take().ok_or(Error::Aborted)?;
         let settings = modules::settings(self.stall_timeout, None);
         let mut intake = match modules::intake(settings, path.as_deref().filter(|_| !omit)).await {
             Ok(intake) => intake,
             Err(error) => {
-                self.link = Some(link);
+                self.endpoint = Some(endpoint);
                 return Err(error);
             }
         };
         let canceled = pin!(canceled);
-        let mut exchange = Exchange::start(link, request.into_bytes(), on_log, canceled, self.cancel_timeout);
+        let mut exchange = Exchange::start(endpoint, request.into_bytes(), on_log, canceled, self.cancel_timeout);
         if let Some(upload) = upload {
-            exchange.link.start_upload(upload, Ask::wrap);
+            exchange.endpoint.start_upload(upload, Ask::wrap);
         }
         let (complete, response) = match exchange.init(&mut intake, omit).await {
             Ok(completion) => completion,
@@ -136,7 +139,7 @@ where
             Err(error) => return Err(error),
         };
         // After half an upload, the two sides no longer agree on what comes next.
-        self.link = Some(exchange.link).filter(|link| !link.is_uploading());
+        self.endpoint = Some(exchange.endpoint).filter(|endpoint| !endpoint.is_uploading());
         Ok(InitComplete::new(complete, modules, response))
     }
 
@@ -162,14 +165,14 @@ where
         let ask = Ask::parse(&request)?;
         let stage = ask.stage().ok_or_else(|| Error::unexpected("parse, plan, apply or graph", ask.name()))?;
 
-        let link = self.link.take().ok_or(Error::Aborted)?;
+        let endpoint = self.endpoint.take().ok_or(Error::Aborted)?;
         let canceled = pin!(canceled);
-        let mut exchange = Exchange::start(link, request, on_log, canceled, self.cancel_timeout);
+        let mut exchange = Exchange::start(endpoint, request, on_log, canceled, self.cancel_timeout);
         let (answer, response) = exchange.next().await?;
         if answer.stage() != Some(stage) {
             return Err(Error::unexpected(stage.completion(), answer.name()));
         }
-        self.link = Some(exchange.link);
+        self.endpoint = Some(exchange.endpoint);
         Ok(response)
     }
 
@@ -183,9 +186,9 @@ where
     ///
     /// Dropping the future drops the transport.
     pub async fn close(self) -> Result<(), Error> {
-        let mut link = self.link.ok_or(Error::Aborted)?;
-        link.queue_close();
-        match link.flush().await {
+        let mut endpoint = self.endpoint.ok_or(Error::Aborted)?;
+        endpoint.queue_close();
+        match endpoint.flush().await {
             // The provisioner has taken the hint, and hung up first.
             Err(Error::Transfer(crate::Error::Disconnected)) => Ok(()),
             result => result,
@@ -195,13 +198,13 @@ where
 
 impl<Si, St> fmt::Debug for Session<Si, St> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Session").field("aborted", &self.link.is_none()).finish_non_exhaustive()
+        f.debug_struct("Session").field("aborted", &self.endpoint.is_none()).finish_non_exhaustive()
     }
 }
 
 /// The log-and-cancel loop of one request.
 struct Exchange<'a, Si, St, L, C> {
-    link: Link<Si, St>,
+    endpoint: Endpoint<Si, St>,
     on_log: L,
     canceled: Pin<&'a mut C>,
     cancel: Cancel,
@@ -224,17 +227,23 @@ where
     L: FnMut(Log),
     C: Future,
 {
-    fn start(mut link: Link<Si, St>, request: Bytes, on_log: L, canceled: Pin<&'a mut C>, timeout: Duration) -> Self {
-        link.queue(request);
+    fn start(
+        mut endpoint: Endpoint<Si, St>,
+        request: Bytes,
+        on_log: L,
+        canceled: Pin<&'a mut C>,
+        timeout: Duration,
+    ) -> Self {
+        endpoint.queue(request);
         let deadline = Watchdog::new(timeout);
-        Self { link, on_log, canceled, cancel: Cancel::Unwanted, cancel_timeout: timeout, deadline }
+        Self { endpoint, on_log, canceled, cancel: Cancel::Unwanted, cancel_timeout: timeout, deadline }
     }
 
     /// The next response that is no log, decoded and raw. Cancel safe, unless the source fails.
     async fn next(&mut self) -> Result<(Answer, Bytes), Error> {
         loop {
-            if self.cancel == Cancel::Due && !self.link.is_uploading() {
-                self.link.queue(Ask::Cancel(()).into_bytes());
+            if self.cancel == Cancel::Due && !self.endpoint.is_uploading() {
+                self.endpoint.queue(Ask::Cancel(()).into_bytes());
                 self.cancel = Cancel::Sent;
             }
             // The value of `canceled` may not be `Send`, so it must not outlive its poll.
@@ -247,7 +256,7 @@ where
                     continue;
                 }
                 _ = self.deadline.expired() => return Err(Error::CancelTimeout { timeout: self.cancel_timeout }),
-                event = self.link.next() => event?,
+                event = self.endpoint.next() => event?,
             };
             match event {
                 Event::Message(message) => match Answer::parse(&message)? {
@@ -257,7 +266,7 @@ where
                 Event::Idle => {}
                 Event::Ended => return Err(crate::Error::Disconnected.into()),
                 Event::SourceFailed(error, failure) => {
-                    self.link.farewell(Ask::wrap(failure)).await;
+                    self.endpoint.farewell(Ask::wrap(failure)).await;
                     return Err(error.into());
                 }
             }
@@ -273,7 +282,7 @@ where
                 next = self.next() => next?,
             };
             let frame = match answer {
-                Answer::Init(complete) if complete.error.is_empty() && self.link.is_uploading() => {
+                Answer::Init(complete) if complete.error.is_empty() && self.endpoint.is_uploading() => {
                     return Err(Error::EarlyAnswer);
                 }
                 Answer::Init(complete) => return Ok((complete, message)),

@@ -14,11 +14,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     CANCEL_TIMEOUT, Config, Error, InitRequest, InitResult, Job, MAX_MESSAGE_SIZE, Modules, Provisioner, Stage, drpc,
-    link::{Event, Link},
-    modules,
-    wire::{self, Answer, Ask},
+    endpoint::{Endpoint, Event},
+    modules, wire,
+    wire::{Answer, Ask},
 };
-use crate::{BoxError, Digest, Frame, Intake, Upload, protocol::plain_text, transfer::STALL_TIMEOUT};
+use crate::{
+    error::BoxError,
+    protocol::{Digest, Frame, plain_text},
+    receive::Intake,
+    runtime::STALL_TIMEOUT,
+    upload::Upload,
+};
 
 const LOG_BACKLOG: usize = 8;
 const CANCELED: &str = "init canceled";
@@ -105,15 +111,15 @@ impl Server {
         stream: impl Stream<Item = Result<Bytes, E>>,
         mut provisioner: impl Provisioner,
     ) -> Result<(), Error> {
-        let mut link = Link::new(sink, stream, self.stall_timeout);
-        let config = match link.receive().await?.as_ref().map(Ask::parse).transpose()? {
+        let mut endpoint = Endpoint::new(sink, stream, self.stall_timeout);
+        let config = match endpoint.receive().await?.as_ref().map(Ask::parse).transpose()? {
             Some(Ask::Config(config)) => Arc::new(Config(config)),
             Some(other) => return Err(Error::unexpected("config", other.name())),
             None => return Ok(()),
         };
-        let mut session = Serving { link, config, server: self };
+        let mut session = Serving { endpoint, config, server: self };
         let (mut initialized, mut planned) = (false, false);
-        while let Some(request) = session.link.receive().await? {
+        while let Some(request) = session.endpoint.receive().await? {
             let ask = Ask::parse(&request)?;
             match (ask.stage(), ask) {
                 // It may have crossed the completion on its way.
@@ -130,13 +136,13 @@ impl Server {
                 (None, ask) => return Err(Error::unexpected("parse, plan, apply or graph", ask.name())),
             }
         }
-        session.link.flush().await
+        session.endpoint.flush().await
     }
 }
 
 /// A session that has had its config.
 struct Serving<'a, Si, St> {
-    link: Link<Si, St>,
+    endpoint: Endpoint<Si, St>,
     config: Arc<Config>,
     server: &'a Server,
 }
@@ -198,7 +204,7 @@ where
 
     fn complete(&mut self, what: &'static str, response: Bytes) -> Result<(), Error> {
         Error::check_size(what, response.len() as u64)?;
-        self.link.queue(response);
+        self.endpoint.queue(response);
         Ok(())
     }
 
@@ -220,7 +226,7 @@ where
         while !intake.has_all_pieces() {
             let message = tokio::select! {
                 biased;
-                message = self.link.receive() => message?,
+                message = self.endpoint.receive() => message?,
                 error = intake.watch() => return Err(error.into()),
             };
             let Some(message) = message else { break };
@@ -228,7 +234,7 @@ where
                 Ask::File(file) => modules::feed(intake, Frame::from_wire(file, message.len())?).await?,
                 // The RPC must still end, since there is no telling whether more pieces follow.
                 Ask::Cancel(()) => {
-                    self.link.farewell(Answer::Init(wire::InitComplete::failed(CANCELED)).into_bytes()).await;
+                    self.endpoint.farewell(Answer::Init(wire::InitComplete::failed(CANCELED)).into_bytes()).await;
                     return Err(crate::Error::Canceled.into());
                 }
                 other => return Err(Error::unexpected("a file message", other.name())),
@@ -239,13 +245,13 @@ where
 
     /// Returns the error for `InitComplete`, if the pieces stopped short.
     async fn send_modules(&mut self, upload: Upload) -> Result<Option<String>, Error> {
-        self.link.start_upload(upload, Answer::wrap);
-        while self.link.is_uploading() {
-            match self.link.next().await? {
+        self.endpoint.start_upload(upload, Answer::wrap);
+        while self.endpoint.is_uploading() {
+            match self.endpoint.next().await? {
                 Event::Message(message) => {
                     expect_cancel(&message)?;
-                    if self.link.is_uploading() {
-                        self.link.stop_upload();
+                    if self.endpoint.is_uploading() {
+                        self.endpoint.stop_upload();
                         return Ok(Some(CANCELED.to_owned()));
                     }
                 }
@@ -276,10 +282,10 @@ where
                     output = Some(done);
                     logs.close();
                 }
-                _ = logs.recv_many(&mut batch, LOG_BACKLOG), if more_logs && self.link.is_idle() => {
-                    batch.drain(..).for_each(|log| self.link.queue(log));
+                _ = logs.recv_many(&mut batch, LOG_BACKLOG), if more_logs && self.endpoint.is_idle() => {
+                    batch.drain(..).for_each(|log| self.endpoint.queue(log));
                 }
-                event = self.link.next() => match event {
+                event = self.endpoint.next() => match event {
                     Ok(Event::Message(message)) => match expect_cancel(&message) {
                         Ok(()) => cancel.cancel(),
                         Err(error) => break error,

@@ -7,11 +7,12 @@ use serde_json::Value;
 use super::{
     MAX_MESSAGE_SIZE,
     server::inline_len,
-    wire::{self, Answer, Ask},
+    wire,
+    wire::{Answer, Ask},
 };
-use crate::{
+use crate::protocol::{
     Digest, Frame, Split, Splitter, UploadType,
-    protocol::wire::{ChunkPiece, DataUpload, FailedFile, FileUpload, Member},
+    wire::{ChunkPiece, DataUpload, FailedFile, FileUpload, Member},
 };
 
 fn vectors(name: &str) -> Value {

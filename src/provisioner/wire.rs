@@ -4,9 +4,9 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use super::{Error, Stage};
-use crate::{
+use crate::protocol::{
     Digest, Frame, ProtocolError,
-    protocol::wire::{ChunkPiece, DataUpload, FileUpload},
+    wire::{ChunkPiece, DataUpload, FileUpload},
 };
 
 /// An entry of two bytes on the wire can take 150 in memory.

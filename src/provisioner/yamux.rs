@@ -35,7 +35,7 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompat
 use yamux::{ConnectionError, DEFAULT_CREDIT, Mode};
 
 use super::Error;
-use crate::transfer::STALL_TIMEOUT;
+use crate::runtime::STALL_TIMEOUT;
 
 const MAX_STREAMS: usize = 256;
 /// Go fills a whole window with one frame, and the `yamux` crate refuses frames above this.

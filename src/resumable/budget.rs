@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Error, protocol::MIB};
+use crate::{error::Error, protocol::MIB};
 
 /// Fills a link of 1 Gbit/s with a round trip of 50 ms.
 pub(crate) const DEFAULT_WINDOW: u64 = 8 * MIB as u64;

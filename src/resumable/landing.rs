@@ -3,12 +3,13 @@
 use std::{fs::File, path::Path, sync::Arc};
 
 use crate::{
-    disk::{self, AtPath, Claim, Partial, Staged, Target},
+    disk,
+    disk::{AtPath, Claim, Partial, Staged, Target},
+    error::Error,
     protocol::{Hasher, Indexer, Offer, Payload, Verified},
-    transfer::{
-        BLOCK_SIZE, Destination, Error, FileDestination, FileSource, MemoryDestination, Source, VerifiedFile, blocking,
-        index,
-    },
+    receive::{Destination, FileDestination, MemoryDestination, VerifiedFile},
+    runtime::{blocking, offload},
+    upload::{FileSource, READ_SIZE, Source, index},
 };
 
 pub(crate) enum Landing<T> {
@@ -75,8 +76,8 @@ async fn already_there(target: &Target, offer: Offer) -> Result<Option<VerifiedF
         let source = FileSource::watched(file.clone()).ok()?;
         (source.size() == offer.header.size()).then_some((file, source))
     };
-    let Some((file, source)) = blocking(|| Ok(open())).await? else { return Ok(None) };
-    let indexed = index(source.read(Hasher::default(), BLOCK_SIZE), Indexer::new(offer.piece_size)).await;
+    let Some((file, source)) = offload(open).await? else { return Ok(None) };
+    let indexed = index(source.read(Hasher::default(), READ_SIZE), Indexer::new(offer.piece_size)).await;
     let Some(indexer) = indexed.ok().filter(|indexer| indexer.hasher.finish() == offer.header.digest()) else {
         return Ok(None);
     };

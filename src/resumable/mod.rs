@@ -28,27 +28,27 @@
 //! # Ok(()) }
 //! ```
 
+mod accept;
 mod budget;
 mod compression;
+mod conversation;
 mod decide;
 mod landing;
+mod offer;
 mod outcome;
 mod receiver;
-mod receiving;
 mod retry;
 mod sender;
-mod sending;
-mod session;
 
 #[cfg(test)]
 mod tests;
 
+pub(crate) use accept::accept;
 pub(crate) use budget::{Budget, DEFAULT_WINDOW};
+pub(crate) use conversation::{Conversation, FrameSink, FrameStream, Timeouts};
 pub(crate) use landing::Landing;
+pub(crate) use offer::offer;
 pub use outcome::Outcome;
 pub(crate) use outcome::Tally;
 pub use receiver::Receiver;
-pub(crate) use receiving::accept;
 pub use sender::Sender;
-pub(crate) use sending::offer;
-pub(crate) use session::{FrameSink, FrameStream, Session, Timeouts};

@@ -1,4 +1,4 @@
-use crate::{DataUpload, Progress};
+use crate::{protocol::DataUpload, upload::Progress};
 
 /// How a two-way transfer ended well: the payload is verified and durable at the receiver.
 ///

@@ -10,13 +10,15 @@ use futures::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{
-    Budget, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Session, Tally, Timeouts, accept,
-    retry::{self, DEFAULT_RETRIES, Retry},
+    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Tally, Timeouts, accept, retry,
+    retry::{DEFAULT_RETRIES, Retry},
     sender::once,
 };
 use crate::{
+    error::{BoxError, Error},
     protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
-    transfer::{BoxError, Error, Progress, Settings, VerifiedFile},
+    receive::{Settings, VerifiedFile},
+    upload::Progress,
 };
 
 /// The options of a two-way receive, or of a pull from a [`store::Server`](crate::store::Server).
@@ -237,23 +239,24 @@ where
         loop {
             let attempt = async {
                 let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
-                let mut session = Session::new(sink, stream, timeouts, canceled.as_mut());
+                let mut conversation = Conversation::new(sink, stream, timeouts, canceled.as_mut());
                 if let Some(pull) = pull {
-                    session.queue(Control::Pull(pull));
-                    session.progress();
+                    conversation.queue(Control::Pull(pull));
+                    conversation.progress();
                 }
-                let result = match session.next_frame().await {
+                let result = match conversation.next_frame().await {
                     Ok(Frame::TwoWay(TwoWay(Control::Offer(offer)))) => {
                         let landing = async {
                             on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
                             landing(offer).await
                         };
-                        accept(&mut session, offer, (&options.settings, size_limit, &budget), landing, &mut tally).await
+                        accept(&mut conversation, offer, (&options.settings, size_limit, &budget), landing, &mut tally)
+                            .await
                     }
                     Ok(other) => Err(other.unexpected("a two-way offer").into()),
                     Err(error) => Err(error),
                 };
-                session.conclude(result).await
+                conversation.conclude(result).await
             };
             match attempt.instrument(span.clone()).await {
                 Ok(received) => return Ok(received),

@@ -6,8 +6,9 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::future::FusedFuture;
 
 use crate::{
+    error::{BoxError, Error},
     protocol::{ProtocolError, Reason},
-    transfer::{BoxError, Error, Watchdog},
+    runtime::Watchdog,
 };
 
 pub(super) const DEFAULT_RETRIES: u32 = 8;
@@ -68,11 +69,5 @@ pub(super) async fn connect<T, E: Into<BoxError>>(
     timeout: Duration,
     canceled: Pin<&mut impl FusedFuture>,
 ) -> Result<T, Error> {
-    let watchdog = Watchdog::started(timeout);
-    tokio::select! {
-        biased;
-        _ = canceled => Err(Error::Canceled),
-        connected = connecting => connected.map_err(Error::transport),
-        error = watchdog.expired() => Err(error),
-    }
+    Watchdog::started(timeout).guard(connecting, canceled).await?.map_err(Error::transport)
 }

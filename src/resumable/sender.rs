@@ -9,10 +9,14 @@ use futures::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{
-    Outcome, Session, Tally, Timeouts, offer,
-    retry::{self, DEFAULT_RETRIES, Retry},
+    Conversation, Outcome, Tally, Timeouts, offer, retry,
+    retry::{DEFAULT_RETRIES, Retry},
 };
-use crate::{BoxError, Error, Frame, Progress, Upload};
+use crate::{
+    error::{BoxError, Error},
+    protocol::Frame,
+    upload::{Progress, Upload},
+};
 
 /// The options of a two-way send. Its peer is a [`Receiver`](super::Receiver) or a
 /// [`store::Server`](crate::store::Server).
@@ -134,9 +138,9 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         loop {
             let attempt = async {
                 let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
-                let mut session = Session::new(sink, stream, timeouts, canceled.as_mut());
-                let result = offer(&mut session, upload, id, compress, &mut tally).await;
-                session.conclude(result).await
+                let mut conversation = Conversation::new(sink, stream, timeouts, canceled.as_mut());
+                let result = offer(&mut conversation, upload, id, compress, &mut tally).await;
+                conversation.conclude(result).await
             };
             match attempt.instrument(span.clone()).await {
                 Ok(outcome) => return Ok(outcome),

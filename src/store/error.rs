@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use crate::protocol::{Digest, Reason, Refusal};
+use crate::{
+    protocol::{Digest, Reason, Refusal},
+    runtime::Halt,
+};
 
 /// Why a [`Store`](super::Store) could not do what it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -54,5 +57,11 @@ impl Error {
             }
             Self::InvalidLocation { .. } => Refusal::new(Reason::Storage, ""),
         })
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        crate::Error::from(halt).into()
     }
 }

@@ -12,23 +12,26 @@ use futures::FutureExt;
 
 use super::{
     Entry,
-    backend::{Answer, Backend, DAMAGED, Object, PAYLOADS, digest_at, key},
+    backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, digest_at, key},
 };
 use crate::{
-    disk::{self, AtPath, Staged, Target, folder_of, if_exists},
+    disk,
+    disk::{AtPath, Staged, Target, folder_of, if_exists},
+    error::Error,
     protocol::{Digest, Hasher},
-    transfer::{Blocks, Error, FileSource, Source, blocking},
+    runtime::blocking,
+    upload::{Blocks, FileSource, Source},
 };
 
 pub(super) struct Folder {
     pub(super) root: PathBuf,
 }
 
-fn reading<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Answer<'static, T> {
+fn reading<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Eventually<'static, T> {
     blocking(|| job().map_err(Error::Source)).boxed()
 }
 
-fn writing(job: impl FnOnce() -> io::Result<()> + Send + 'static) -> Answer<'static, ()> {
+fn writing(job: impl FnOnce() -> io::Result<()> + Send + 'static) -> Eventually<'static, ()> {
     blocking(|| job().map_err(Error::Destination)).boxed()
 }
 
@@ -37,7 +40,7 @@ impl Backend for Folder {
         8 * FileSource::block_size(piece_size) as u64
     }
 
-    fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
+    fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>> {
         let (path, aside) = (self.root.join(key(digest)), self.root.join(DAMAGED).join(digest.to_string()));
         reading(move || {
             let Some(file) = if_exists(File::open(&path)).at(&path)? else { return Ok(None) };
@@ -47,7 +50,7 @@ impl Backend for Folder {
         })
     }
 
-    fn commit(&self, digest: Digest, staged: Staged) -> Answer<'_, ()> {
+    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, ()> {
         let path = self.root.join(key(digest));
         writing(move || {
             disk::create_folder(folder_of(&path))?;
@@ -55,14 +58,14 @@ impl Backend for Folder {
         })
     }
 
-    fn remove(&self, digest: Digest) -> Answer<'_, ()> {
+    fn remove(&self, digest: Digest) -> Eventually<'_, ()> {
         let path = self.root.join(key(digest));
         writing(move || {
             if_exists(fs::remove_file(&path)).at(&path)?.map_or(Ok(()), |()| disk::sync_folder(folder_of(&path)))
         })
     }
 
-    fn list(&self) -> Answer<'_, Vec<Entry>> {
+    fn list(&self) -> Eventually<'_, Vec<Entry>> {
         let payloads = self.root.join(PAYLOADS);
         reading(move || {
             let mut entries = Vec::new();
@@ -103,13 +106,13 @@ impl Object for StoredFile {
         self.source.size()
     }
 
-    fn make_durable(&self) -> Answer<'_, ()> {
+    fn make_durable(&self) -> Eventually<'_, ()> {
         // Its writer synced the file before the rename, but may not have synced the folder yet.
         let path = self.path.clone();
         writing(move || disk::sync_folder(folder_of(&path)))
     }
 
-    fn set_aside(&self) -> Answer<'_, ()> {
+    fn set_aside(&self) -> Eventually<'_, ()> {
         let (inode, path, aside) = (self.inode, self.path.clone(), self.aside.clone());
         writing(move || {
             if if_exists(path.metadata()).at(&path)?.is_none_or(|found| found.ino() != inode) {

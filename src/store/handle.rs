@@ -13,9 +13,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Error, StoreOptions, backend::Backend, quota::Quota, reading};
 use crate::{
     disk::Partial,
+    error::Task,
     protocol::{Digest, Hasher},
     resumable::Outcome,
-    transfer::{Upload, blocking, lock},
+    runtime::{blocking, lock},
+    upload::Upload,
 };
 
 /// How long past a wait's deadline the back end may take over its last answer.
@@ -168,7 +170,7 @@ impl Store {
     /// If their folder cannot be read.
     pub async fn expire_partials(&self) -> Result<usize, Error> {
         let (folder, expiry) = (self.0.partials.clone(), self.0.partial_expiry);
-        let removed = blocking(move || {
+        let removed: Task<usize> = blocking(move || {
             let partials = Partial::list(&folder).map_err(crate::Error::Destination)?;
             let old = partials.iter().filter(|partial| partial.modified.elapsed().is_ok_and(|age| age >= expiry));
             Ok(old.filter(|partial| partial.remove_if_idle()).count())

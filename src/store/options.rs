@@ -9,7 +9,7 @@ use super::{
     backend::{Backend, PARTIALS},
     folder::Folder,
 };
-use crate::{disk, transfer::blocking};
+use crate::{disk, error::Task, runtime::blocking};
 
 /// How to open a [`Store`].
 #[derive(Clone)]
@@ -104,11 +104,11 @@ impl StoreOptions {
         let (options, location) = (self.clone(), location.to_owned());
         // Building the client reads the system's certificates.
         let (bucket, identity) =
-            blocking(move || Ok(super::s3::Bucket::connect(&location, &options.s3_settings))).await??;
+            crate::runtime::offload(move || super::s3::Bucket::connect(&location, &options.s3_settings)).await??;
         let user = rustix::process::geteuid().as_raw();
         let name = format!("hashfirst-spool-{user}-{}", crate::Digest::of(identity.as_bytes()));
         let spool = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir).join(name);
-        let created = blocking(move || {
+        let created: Task<_> = blocking(move || {
             let found = std::fs::DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
@@ -125,7 +125,7 @@ impl StoreOptions {
 async fn open_folder(root: &Path) -> Result<(Box<dyn Backend>, PathBuf), Error> {
     let root = std::path::absolute(root).map_err(Error::location)?;
     let partials = root.join(PARTIALS);
-    let created = blocking(move || {
+    let created: Task<_> = blocking(move || {
         if !partials.is_dir() {
             disk::create_folder(&partials).map_err(crate::Error::Destination)?;
         }

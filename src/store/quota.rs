@@ -11,7 +11,7 @@ use super::{Error, backend::Backend};
 use crate::{
     disk::Partial,
     protocol::{DataUpload, Digest, Offer},
-    transfer::blocking,
+    runtime::blocking,
 };
 
 /// How long a listing is believed, as long as it leaves room.

@@ -7,8 +7,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Store, backend::Object};
 use crate::{
+    error::{Error, Task},
     protocol::{Digest, Hasher, Layout, Split, UploadType},
-    transfer::{Blocks, Error, Lane, Source, Task, Upload},
+    runtime::Lane,
+    upload::{Blocks, Source, Upload},
 };
 
 pub(super) async fn upload(store: Store, digest: Digest, object: Arc<dyn Object>) -> Result<Upload, Error> {

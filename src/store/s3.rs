@@ -15,12 +15,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Entry,
-    backend::{Answer, Backend, DAMAGED, Object, PAYLOADS, digest_at, key},
+    backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, digest_at, key},
 };
 use crate::{
     disk::Staged,
+    error::Error,
     protocol::{Digest, Hasher, MIB},
-    transfer::{Blocks, Buffers, Error, FileSource, Source, blocking},
+    runtime::{Buffers, blocking, offload},
+    upload::{Blocks, FileSource, Source},
 };
 
 /// S3 wants at least 5 MiB in every part but the last, and at most 10,000 parts.
@@ -132,7 +134,7 @@ fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>, Error> {
 }
 
 impl Backend for Bucket {
-    fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
+    fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>> {
         Box::pin(async move {
             let found = if_found(self.client.head(&self.path(&key(digest))).await)?;
             let (client, aside) = (self.client.clone(), self.path(&format!("{DAMAGED}/{digest}")));
@@ -140,25 +142,22 @@ impl Backend for Bucket {
         })
     }
 
-    fn commit(&self, digest: Digest, mut staged: Staged) -> Answer<'_, ()> {
+    fn commit(&self, digest: Digest, mut staged: Staged) -> Eventually<'_, ()> {
         Box::pin(async move {
             let source = FileSource::unwatched(staged.file().clone(), staged.len());
             let result = self.upload(&self.path(&key(digest)), source).await;
             // If the bucket failed, the next attempt needs only the last piece again.
             staged.set_keep(result.is_err());
-            let closed = blocking(move || {
-                drop(staged);
-                Ok(())
-            });
-            closed.await.and(result)
+            offload(|| drop(staged)).await?;
+            result
         })
     }
 
-    fn remove(&self, digest: Digest) -> Answer<'_, ()> {
+    fn remove(&self, digest: Digest) -> Eventually<'_, ()> {
         Box::pin(async move { if_found(self.client.delete(&self.path(&key(digest))).await).map(drop) })
     }
 
-    fn list(&self) -> Answer<'_, Vec<Entry>> {
+    fn list(&self) -> Eventually<'_, Vec<Entry>> {
         Box::pin(async move {
             let (mut objects, mut entries) = (self.client.list(Some(&self.path(PAYLOADS))), Vec::new());
             while let Some(meta) = objects.try_next().await.map_err(backend)? {
@@ -211,12 +210,12 @@ impl Object for StoredObject {
         self.meta.size
     }
 
-    fn make_durable(&self) -> Answer<'_, ()> {
+    fn make_durable(&self) -> Eventually<'_, ()> {
         // S3 shows an object only once it is durable.
         Box::pin(std::future::ready(Ok(())))
     }
 
-    fn set_aside(&self) -> Answer<'_, ()> {
+    fn set_aside(&self) -> Eventually<'_, ()> {
         Box::pin(async move {
             let Self { client, meta, aside } = self;
             if if_found(client.head(&meta.location).await)?.is_some_and(|now| now.e_tag != meta.e_tag) {

@@ -7,12 +7,14 @@ use tracing::Instrument;
 
 use super::Store;
 use crate::{
+    error::{BoxError, Error},
     protocol::{
         Control, DataUpload, Digest, Frame, Limit, Limits, MESSAGE_OVERHEAD, MIB, Offer, Pull, Reason, Refusal, Split,
         TwoWay,
     },
-    resumable::{self, Budget, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Session, Tally, Timeouts},
-    transfer::{BoxError, Error, Settings},
+    receive::Settings,
+    resumable,
+    resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Tally, Timeouts},
 };
 
 const DEFAULT_MEMORY_BUDGET: u64 = 128 * MIB as u64;
@@ -122,18 +124,22 @@ impl Server {
         mut allow: impl FnMut(Request) -> F,
     ) -> Result<(), Error> {
         let canceled = pin!(self.shutdown.clone().cancelled_owned().fuse());
-        let mut session = Session::new(sink, stream, self.timeouts, canceled);
+        let mut conversation = Conversation::new(sink, stream, self.timeouts, canceled);
         let Ok(_seat) = self.connections.try_acquire() else {
-            return session.conclude(Err(unavailable("too many connections"))).await;
+            return conversation.conclude(Err(unavailable("too many connections"))).await;
         };
         let result = loop {
-            session.progress();
-            let frame = match session.next_frame().await {
+            conversation.progress();
+            let frame = match conversation.next_frame().await {
                 Err(Error::Disconnected | Error::Canceled) => break Ok(()),
                 Err(error) => break Err(error),
                 Ok(frame) => frame,
             };
-            match self.answer(&mut session, frame, store, &mut allow).instrument(tracing::info_span!("serve")).await {
+            match self
+                .answer(&mut conversation, frame, store, &mut allow)
+                .instrument(tracing::info_span!("serve"))
+                .await
+            {
                 Ok(outcome) => tracing::debug!(?outcome, "request served"),
                 Err(Error::Canceled) => break Err(unavailable("shutting down")),
                 Err(error) => break Err(error),
@@ -142,24 +148,24 @@ impl Server {
                 break Ok(());
             }
         };
-        session.conclude(result).await
+        conversation.conclude(result).await
     }
 
     async fn answer<F: Future<Output = bool>>(
         &self,
-        session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
         frame: Frame,
         store: &Store,
         allow: &mut impl FnMut(Request) -> F,
     ) -> Result<Outcome, Error> {
         match frame {
             Frame::TwoWay(TwoWay(Control::Offer(offer))) => {
-                session.busy_with(authorize(allow(Request::Push(offer.header)))).await?;
-                self.push(session, offer, store).await
+                conversation.busy_with(authorize(allow(Request::Push(offer.header)))).await?;
+                self.push(conversation, offer, store).await
             }
             Frame::TwoWay(TwoWay(Control::Pull(pull))) => {
-                session.busy_with(authorize(allow(Request::Pull(pull.digest)))).await?;
-                self.pull(session, pull, store).await
+                conversation.busy_with(authorize(allow(Request::Pull(pull.digest)))).await?;
+                self.pull(conversation, pull, store).await
             }
             other => Err(other.unexpected("a two-way offer or a pull").into()),
         }
@@ -167,19 +173,19 @@ impl Server {
 
     async fn push(
         &self,
-        session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
         offer: Offer,
         store: &Store,
     ) -> Result<Outcome, Error> {
         let landing = async { store.landing(offer).await.map_err(super::Error::into_transfer_error) };
         let terms = (&self.settings, Limit::FileSize, &*self.budget);
-        let ((), outcome) = resumable::accept(session, offer, terms, landing, &mut Tally::new(drop)).await?;
+        let ((), outcome) = resumable::accept(conversation, offer, terms, landing, &mut Tally::new(drop)).await?;
         Ok(outcome)
     }
 
     async fn pull(
         &self,
-        session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
         pull: Pull,
         store: &Store,
     ) -> Result<Outcome, Error> {
@@ -190,15 +196,15 @@ impl Server {
                 if wait.is_zero() { store.get(pull.digest).await } else { store.wait_for(pull.digest, wait).await };
             found.map_err(super::Error::into_transfer_error)
         };
-        let upload = session.busy_with(found).await?;
+        let upload = conversation.busy_with(found).await?;
         let cap = pull
             .max_message_size
             .min(self.settings.limits.get(Limit::MessageSize))
             .min((MIB + MESSAGE_OVERHEAD) as u64);
         let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
         let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
-        let _lease = session.busy_with(self.budget.lease(memory)).await?;
-        resumable::offer(session, &upload, crate::disk::new_transfer_id(), pull.zstd, &mut Tally::new(drop)).await
+        let _lease = conversation.busy_with(self.budget.lease(memory)).await?;
+        resumable::offer(conversation, &upload, crate::disk::new_transfer_id(), pull.zstd, &mut Tally::new(drop)).await
     }
 }
 

@@ -11,18 +11,19 @@ use futures::FutureExt;
 use tokio::time::Instant;
 
 use super::{
-    backend::{Answer, Backend, Object},
+    backend::{Backend, Eventually, Object},
     folder::Folder,
     *,
 };
 use crate::{
-    Digest, Limits, Reason, Upload, UploadOptions,
     disk::{
         Staged,
         faults::{Fault, Operation},
     },
+    protocol::{Digest, Limits, Reason},
     resumable::{Outcome, Sender},
     transport::pair,
+    upload::{Upload, UploadOptions},
 };
 
 async fn upload() -> Upload {
@@ -87,7 +88,7 @@ struct Lagging {
 }
 
 impl Backend for Arc<Lagging> {
-    fn open(&self, digest: Digest) -> Answer<'_, Option<Arc<dyn Object>>> {
+    fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>> {
         match self.reads.lock().unwrap().pop_front() {
             Some(Read::Hidden) => ready(Ok(None)).boxed(),
             Some(Read::Failing) => ready(Err(crate::Error::Backend { source: "down".into(), retryable: true })).boxed(),
@@ -97,17 +98,17 @@ impl Backend for Arc<Lagging> {
         }
     }
 
-    fn commit(&self, digest: Digest, staged: Staged) -> Answer<'_, ()> {
+    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, ()> {
         self.writes.lock().unwrap().push("commit");
         self.folder.commit(digest, staged)
     }
 
-    fn remove(&self, digest: Digest) -> Answer<'_, ()> {
+    fn remove(&self, digest: Digest) -> Eventually<'_, ()> {
         self.writes.lock().unwrap().push("remove");
         self.folder.remove(digest)
     }
 
-    fn list(&self) -> Answer<'_, Vec<Entry>> {
+    fn list(&self) -> Eventually<'_, Vec<Entry>> {
         self.folder.list()
     }
 }

@@ -8,8 +8,10 @@ use super::{Error, Store};
 use crate::{
     disk::{Claim, Partial, Staged},
     protocol::{Assembly, DataUpload, Hasher, Limit, Limits, Offer, Verified},
+    receive::Pipeline,
     resumable::{Landing, Outcome, Tally},
-    transfer::{Pipeline, Upload, blocking, lock},
+    runtime::{blocking, lock, offload},
+    upload::Upload,
 };
 
 /// A rival may be in another process, so there is nothing to be woken by.
@@ -78,11 +80,7 @@ impl Store {
             None => committing.await?,
         }
         lock(&self.0.doubted).remove(&digest);
-        blocking(move || {
-            Partial::remove_idle_of(&self.0.partials, digest);
-            Ok(())
-        })
-        .await
+        Ok(offload(move || Partial::remove_idle_of(&self.0.partials, digest)).await?)
     }
 }
 

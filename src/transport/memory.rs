@@ -5,7 +5,10 @@ use std::{
 
 use futures::{Sink, SinkExt, Stream, StreamExt, channel::mpsc};
 
-use crate::{Error, Frame, Limits};
+use crate::{
+    error::Error,
+    protocol::{Frame, Limits},
+};
 
 const DEPTH: usize = 2;
 

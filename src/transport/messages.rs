@@ -8,7 +8,10 @@ use std::{
 use bytes::Bytes;
 use futures::{Sink, Stream};
 
-use crate::{BoxError, Error, Frame, Limits};
+use crate::{
+    error::{BoxError, Error},
+    protocol::{Frame, Limits},
+};
 
 /// Frames over byte messages in both directions, one frame a message.
 pub fn messages<Si, St, M>(sink: Si, stream: St, limits: &Limits) -> (MessageSink<Si, M>, MessageStream<St>)

@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
 pub use writer::FrameWriter;
 pub(crate) use writer::WriteQueue;
 
-use crate::Limits;
+use crate::protocol::Limits;
 
 /// Frames over a byte stream in both directions, each behind its length as a protobuf varint.
 ///

@@ -9,9 +9,9 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::io::poll_read_buf;
 
 use crate::{
-    Error, Frame, Limits, ProtocolError,
-    protocol::KIB,
-    transfer::{Buffer, Buffers},
+    error::Error,
+    protocol::{Frame, KIB, Limits, ProtocolError},
+    runtime::{Buffer, Buffers},
 };
 
 /// What a length prefix alone can make us allocate.

@@ -11,7 +11,10 @@ use futures::Sink;
 use prost::encoding::encode_varint;
 use tokio::io::AsyncWrite;
 
-use crate::{Error, Frame, Limits, protocol::KIB};
+use crate::{
+    error::Error,
+    protocol::{Frame, KIB, Limits},
+};
 
 /// Below this, one copy is cheaper than three slices.
 const SMALL_FRAME: usize = 4 * KIB;

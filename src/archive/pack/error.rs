@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Error, archive::shown};
+use crate::{archive::shown, error::Error};
 
 /// Why packing failed.
 #[derive(Debug, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! Packing: a plan is made from the manifest and the tree, and then encoded while it is hashed.
 
 mod encode;
+mod entry;
 mod error;
 mod manifest;
 mod plan;
@@ -24,9 +25,10 @@ pub use self::{
 };
 use super::DEFAULT_MAX_ENTRIES;
 use crate::{
-    Error, Split, Upload, UploadOptions, UploadType,
-    protocol::{Indexer, Layout},
-    transfer::{BLOCK_SIZE, Lane, blocking, index},
+    error::Error,
+    protocol::{Indexer, Layout, Split, UploadType},
+    runtime::{Lane, offload},
+    upload::{READ_SIZE, Upload, UploadOptions, index},
 };
 
 /// Packs the modules of `workdir` in memory, with the defaults of [`Packer`].
@@ -121,8 +123,8 @@ impl Packer {
         let stop = CancellationToken::new();
         let _stop_on_drop = stop.clone().drop_guard();
         let (workdir, options) = (workdir.as_ref().to_owned(), self.clone());
-        let planned = blocking(move || Ok(Plan::new(&workdir, &options, &stop)));
-        let Plan { encoder, report } = planned.await.map_err(PackError::Upload)??;
+        let planned = offload(move || Plan::new(&workdir, &options, &stop));
+        let Plan { encoder, report } = planned.await.map_err(|halt| PackError::Upload(halt.into()))??;
         let upload = match encoder {
             Some(encoder) => Some(self.upload(encoder).await.map_err(unwrapped)?),
             None => None,
@@ -134,9 +136,9 @@ impl Packer {
         let size = encoder.size();
         self.split.check_size(size)?;
         let lane = Lane::new(encoder);
-        let blocks = stream::iter((0..size).step_by(BLOCK_SIZE))
+        let blocks = stream::iter((0..size).step_by(READ_SIZE))
             .map(move |offset| {
-                let len = (size - offset).min(BLOCK_SIZE as u64) as usize;
+                let len = (size - offset).min(READ_SIZE as u64) as usize;
                 lane.submit(move |encoder| encoder.next_block(len).map_err(wrapped))
             })
             .buffered(2);

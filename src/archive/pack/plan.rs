@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Notice, NoticeKind, PackError, Packer,
-    encode::{Content, Encoder, Entry, archive_size, size_of_entries},
+    encode::Encoder,
+    entry::{Content, Entry, archive_size, size_of_entries},
     manifest::{MANIFEST, Manifest},
     report::{CODER_MAX_ARCHIVE_SIZE, CODER_MAX_FILE_SIZE},
     tree::{Listing, Tree, Walk},

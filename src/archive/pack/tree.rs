@@ -17,12 +17,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Notice, NoticeKind, PackError,
-    encode::{Content, Entry},
+    entry::{Content, Entry},
 };
 use crate::{
-    Error,
     archive::{MODULES_FOLDER, is_too_long},
     disk::if_exists,
+    error::Error,
 };
 
 const GIT: &str = ".git";

@@ -13,23 +13,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     EntryProblem, UnpackError, Unpacked,
-    input::{BUFFER_SIZE, Meter, decoded},
+    input::{BUFFER_SIZE, Bounds, Meter, decoded},
     writer::Writer,
 };
 use crate::archive::{DATA_FOLDER, MODULES_FOLDER, is_too_long};
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Limits {
-    pub(super) max_entries: u64,
-    pub(super) max_size: u64,
-    pub(super) max_header_size: u64,
-}
 
 /// Blocks. Writes what the archive has under `.terraform` into `root`, which is empty.
 pub(super) fn extract(
     source: impl Read,
     root: Dir,
-    limits: Limits,
+    limits: Bounds,
     stop: &CancellationToken,
 ) -> Result<Unpacked, UnpackError> {
     let meter = Meter::new(limits, stop);

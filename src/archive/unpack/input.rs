@@ -15,15 +15,22 @@ use futures::{StreamExt, stream};
 use tokio::{io::AsyncRead, sync::mpsc};
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
-use super::{UnpackError, extract::Limits};
+use super::UnpackError;
 use crate::protocol::KIB;
 
 pub(super) const BUFFER_SIZE: usize = 128 * KIB;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bounds {
+    pub(super) max_entries: u64,
+    pub(super) max_size: u64,
+    pub(super) max_header_size: u64,
+}
+
 /// The tar in `source`, with gzip undone.
 pub(super) fn decoded<'a>(source: impl Read + 'a, stop: &'a CancellationToken) -> io::Result<Box<dyn Read + 'a>> {
-    let mut source = Source { inner: source, stop };
+    let mut source = Stoppable { inner: source, stop };
     let mut start = Vec::new();
     source.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start)?;
     let is_gzip = start == GZIP_MAGIC;
@@ -34,12 +41,12 @@ pub(super) fn decoded<'a>(source: impl Read + 'a, stop: &'a CancellationToken) -
     })
 }
 
-struct Source<'a, R> {
+struct Stoppable<'a, R> {
     inner: R,
     stop: &'a CancellationToken,
 }
 
-impl<R: Read> Read for Source<'_, R> {
+impl<R: Read> Read for Stoppable<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !self.stop.is_cancelled() {
             match self.inner.read(buffer) {
@@ -55,7 +62,7 @@ impl<R: Read> Read for Source<'_, R> {
 /// Counts what the parser reads, and cuts it off at the limits. The parser would buffer a header
 /// of any size, and does not tell the end of its input from an end marker.
 pub(super) struct Meter<'a> {
-    limits: Limits,
+    limits: Bounds,
     stop: &'a CancellationToken,
     position: Cell<u64>,
     /// Where the headers that are being read must end.
@@ -64,7 +71,7 @@ pub(super) struct Meter<'a> {
 }
 
 impl<'a> Meter<'a> {
-    pub(super) fn new(limits: Limits, stop: &'a CancellationToken) -> Self {
+    pub(super) fn new(limits: Bounds, stop: &'a CancellationToken) -> Self {
         Self { limits, stop, position: Cell::new(0), header_end: Cell::new(u64::MAX), ended: Cell::new(false) }
     }
 

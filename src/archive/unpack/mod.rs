@@ -20,9 +20,9 @@ use tokio::{io::AsyncRead, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
 pub use self::error::{EntryProblem, UnpackError};
-use self::{extract::Limits, staging::Staging};
+use self::{input::Bounds, staging::Staging};
 use super::DEFAULT_MAX_ENTRIES;
-use crate::{Payload, disk::AtPath, transfer::blocking};
+use crate::{disk::AtPath, protocol::Payload, runtime::offload};
 
 /// Unpacks `payload` into `workdir`, with the defaults of [`Unpacker`].
 ///
@@ -51,13 +51,13 @@ pub async fn unpack(payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpa
 #[derive(Clone)]
 #[must_use]
 pub struct Unpacker<C = Pending<()>> {
-    limits: Limits,
+    limits: Bounds,
     canceled: C,
 }
 
 impl Default for Unpacker {
     fn default() -> Self {
-        let limits = Limits { max_entries: DEFAULT_MAX_ENTRIES, max_size: 2 << 30, max_header_size: 1 << 20 };
+        let limits = Bounds { max_entries: DEFAULT_MAX_ENTRIES, max_size: 2 << 30, max_header_size: 1 << 20 };
         Self { limits, canceled: pending() }
     }
 }
@@ -112,7 +112,7 @@ impl<C: Future> Unpacker<C> {
     /// As [`payload`](Self::payload), and if the file cannot be read.
     pub async fn file(self, archive: impl AsRef<Path>, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
         let path = archive.as_ref().to_owned();
-        let opening = blocking(move || Ok(File::open(&path).and_then(|file| Ok((file.metadata()?, file))).at(&path)));
+        let opening = offload(move || File::open(&path).and_then(|file| Ok((file.metadata()?, file))).at(&path));
         let mut canceled = std::pin::pin!(self.canceled);
         // Opening a pipe waits for its writer.
         let (found, file) = tokio::select! {
@@ -162,10 +162,7 @@ impl<C: Future> Unpacker<C> {
 type Job = Box<dyn FnOnce() + Send>;
 
 fn on_blocking_pool(job: Job) -> io::Result<()> {
-    drop(blocking(move || {
-        job();
-        Ok(())
-    }));
+    drop(offload(job));
     Ok(())
 }
 
@@ -173,7 +170,7 @@ fn on_own_thread(job: Job) -> io::Result<()> {
     thread::Builder::new().name("hashfirst-unpack".into()).spawn(job).map(drop)
 }
 
-fn run(source: impl Read, workdir: &Path, limits: Limits, stop: &CancellationToken) -> Result<Unpacked, UnpackError> {
+fn run(source: impl Read, workdir: &Path, limits: Bounds, stop: &CancellationToken) -> Result<Unpacked, UnpackError> {
     let staging = Staging::create(workdir).map_err(UnpackError::Write)?;
     let unpacked = extract::extract(source, staging.open_new().map_err(UnpackError::Write)?, limits, stop)?;
     if stop.is_cancelled() {

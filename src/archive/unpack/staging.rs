@@ -10,11 +10,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use super::UnpackError;
 use crate::{
     archive::{DATA_FOLDER, shown},
-    disk::{
-        AtPath,
-        faults::{self, Operation},
-        if_exists,
-    },
+    disk::{AtPath, faults, faults::Operation, if_exists},
 };
 
 const MODULES: &str = "modules";

@@ -15,7 +15,7 @@ use tokio::{
 
 pub type FrameSink = Pin<Box<dyn Sink<Frame, Error = Error> + Send>>;
 pub type FrameStream = Pin<Box<dyn Stream<Item = Result<Frame, Error>> + Send>>;
-pub type Link = (FrameSink, FrameStream);
+pub type Connection = (FrameSink, FrameStream);
 
 #[derive(Clone)]
 pub enum Address {
@@ -47,33 +47,33 @@ impl fmt::Display for Address {
 }
 
 impl Address {
-    pub async fn connect(&self, limits: &Limits) -> io::Result<Link> {
-        let link = match self {
-            Self::Unix(path) => UnixStream::connect(path).await.map(|socket| unix_link(socket, limits)),
-            Self::Tcp(address) => TcpStream::connect(address).await.and_then(|socket| tcp_link(socket, limits)),
+    pub async fn connect(&self, limits: &Limits) -> io::Result<Connection> {
+        let connection = match self {
+            Self::Unix(path) => UnixStream::connect(path).await.map(|socket| unix_connection(socket, limits)),
+            Self::Tcp(address) => TcpStream::connect(address).await.and_then(|socket| tcp_connection(socket, limits)),
         };
-        link.map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {self}: {error}")))
+        connection.map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {self}: {error}")))
     }
 }
 
-fn link(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Link {
+fn connection(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Connection {
     let (sink, stream) = byte_stream(socket, limits);
     (Box::pin(sink), Box::pin(stream))
 }
 
-pub fn unix_link(socket: UnixStream, limits: &Limits) -> Link {
+pub fn unix_connection(socket: UnixStream, limits: &Limits) -> Connection {
     // Unlike TCP's, this buffer does not grow by itself, and its default holds a fifth of a piece.
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 2 << 20);
-    link(socket, limits)
+    connection(socket, limits)
 }
 
-pub fn tcp_link(socket: TcpStream, limits: &Limits) -> io::Result<Link> {
+pub fn tcp_connection(socket: TcpStream, limits: &Limits) -> io::Result<Connection> {
     socket.set_nodelay(true)?;
-    Ok(link(socket, limits))
+    Ok(connection(socket, limits))
 }
 
 /// A session with a shell command, which lives as long as the session's stream.
-pub fn exec(script: &str, limits: &Limits) -> io::Result<Link> {
+pub fn exec(script: &str, limits: &Limits) -> io::Result<Connection> {
     // Some shells fork even for one command, which would then outlive the kill. A process group
     // would catch that too, but would keep ssh from asking at the terminal.
     let is_one_command = !script.contains([';', '&', '|', '(', '\n'])

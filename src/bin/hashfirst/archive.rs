@@ -9,7 +9,7 @@ use hashfirst::{
     archive::{Packer, Unpacker},
 };
 
-use crate::{Outcome, one_way::out_parser, output, size};
+use crate::{Exit, one_way::out_parser, output, size};
 
 #[derive(Args)]
 pub struct PackArguments {
@@ -46,7 +46,7 @@ pub struct UnpackArguments {
     max_header_size: Option<u64>,
 }
 
-pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin) -> Outcome {
+pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin) -> Exit {
     let packer = Packer::new().spool_dir(std::env::temp_dir()).leave_out_to_fit(arguments.leave_out_to_fit);
     let packer = arguments.max_size.into_iter().fold(packer, Packer::max_size);
     let packer = arguments.max_entries.into_iter().fold(packer, Packer::max_entries);
@@ -67,7 +67,7 @@ pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin
     Ok(output::digest_line(file.digest(), &arguments.out)?)
 }
 
-pub async fn unpack(arguments: UnpackArguments, interrupted: impl Future) -> Outcome {
+pub async fn unpack(arguments: UnpackArguments, interrupted: impl Future) -> Exit {
     let unpacker = Unpacker::new().cancel_on(interrupted);
     let unpacker = arguments.max_size.into_iter().fold(unpacker, Unpacker::max_size);
     let unpacker = arguments.max_entries.into_iter().fold(unpacker, Unpacker::max_entries);

@@ -10,8 +10,8 @@ use clap::{ArgGroup, Args};
 use hashfirst::{Digest, Limit, Limits, UploadOptions, resumable};
 
 use crate::{
-    Outcome,
-    address::{self, Address, Link},
+    Exit,
+    address::{self, Address, Connection},
     one_way::{Patience, Sizes, open, out_parser},
     output, pace, size, unless,
 };
@@ -77,15 +77,15 @@ fn parse_rate(text: &str) -> Result<u64, String> {
 }
 
 impl Client {
-    async fn connect(&self, address: Option<&Address>, limits: &Limits) -> io::Result<Link> {
-        let link = match address {
+    async fn connect(&self, address: Option<&Address>, limits: &Limits) -> io::Result<Connection> {
+        let connection = match address {
             Some(address) => address.connect(limits).await?,
             None => address::exec(self.exec.as_deref().unwrap_or_default(), limits)?,
         };
-        Ok(self.limit_rate.into_iter().fold(link, pace::limit))
+        Ok(self.limit_rate.into_iter().fold(connection, pace::limit))
     }
 
-    fn report(&self, outcome: resumable::Outcome, path: &Path) -> Outcome {
+    fn report(&self, outcome: resumable::Outcome, path: &Path) -> Exit {
         let header = outcome.header();
         if !self.json {
             return Ok(output::digest_line(header.digest(), path)?);
@@ -100,7 +100,7 @@ impl Client {
     }
 }
 
-pub async fn push(arguments: PushArguments, mut interrupted: impl Future + Unpin) -> Outcome {
+pub async fn push(arguments: PushArguments, mut interrupted: impl Future + Unpin) -> Exit {
     let PushArguments { file, to, max_message_size, client } = &arguments;
     let cap = max_message_size.iter().copied().chain(client.limit_rate.map(pace::message_size)).min();
     let options = cap.into_iter().fold(UploadOptions::new(), UploadOptions::max_message_size);
@@ -117,7 +117,7 @@ pub async fn push(arguments: PushArguments, mut interrupted: impl Future + Unpin
     client.report(outcome, file)
 }
 
-pub async fn pull(arguments: PullArguments, interrupted: impl Future) -> Outcome {
+pub async fn pull(arguments: PullArguments, interrupted: impl Future) -> Exit {
     let PullArguments { digest, out, from, wait, sizes, client } = &arguments;
     let limits = sizes.apply(Limits::default());
     let mut receiver = resumable::Receiver::new().limits(limits.clone());

@@ -11,7 +11,7 @@ use hashfirst::Limits;
 use rustix::{fs::Mode, process::umask};
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream, lookup_host};
 
-use crate::address::{Address, Link, tcp_link, unix_link};
+use crate::address::{Address, Connection, tcp_connection, unix_connection};
 
 pub enum Listener {
     Unix(UnixListener, PathBuf),
@@ -35,10 +35,10 @@ impl Listener {
         })
     }
 
-    pub async fn accept(&self, limits: &Limits) -> io::Result<Link> {
+    pub async fn accept(&self, limits: &Limits) -> io::Result<Connection> {
         match self {
-            Self::Unix(listener, _) => Ok(unix_link(listener.accept().await?.0, limits)),
-            Self::Tcp(listener) => tcp_link(listener.accept().await?.0, limits),
+            Self::Unix(listener, _) => Ok(unix_connection(listener.accept().await?.0, limits)),
+            Self::Tcp(listener) => tcp_connection(listener.accept().await?.0, limits),
         }
     }
 }

@@ -52,7 +52,7 @@ enum Command {
     Store(store::StoreCommand),
 }
 
-type Outcome = Result<(), BoxError>;
+type Exit = Result<(), BoxError>;
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
@@ -65,7 +65,7 @@ fn main() -> ExitCode {
     }
 }
 
-fn run_to_end(command: Command) -> Outcome {
+fn run_to_end(command: Command) -> Exit {
     // One session needs one thread besides the blocking pool, and is spared a hand-off for each read.
     let mut builder =
         if matches!(command, Command::Serve(_)) { Builder::new_multi_thread() } else { Builder::new_current_thread() };

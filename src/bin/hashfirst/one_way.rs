@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use hashfirst::{Digest, Error, Limits, Receiver, Sender, Split, Upload, UploadOptions};
 
-use crate::{Outcome, output, size, stdio, unless};
+use crate::{Exit, output, size, stdio, unless};
 
 #[derive(Args)]
 pub struct SendArguments {
@@ -80,7 +80,7 @@ pub async fn open(options: UploadOptions, file: &Path) -> Result<Upload, Error> 
     if file == Path::new("-") { stdio::spool_stdin(options).await } else { options.file(file).await }
 }
 
-pub async fn send(arguments: SendArguments, mut interrupted: impl Future + Unpin) -> Outcome {
+pub async fn send(arguments: SendArguments, mut interrupted: impl Future + Unpin) -> Exit {
     if io::stdout().is_terminal() {
         return Err("refusing to write frames to a terminal; pipe or redirect stdout".into());
     }
@@ -97,7 +97,7 @@ pub async fn send(arguments: SendArguments, mut interrupted: impl Future + Unpin
     Ok(())
 }
 
-pub async fn receive(arguments: ReceiveArguments, interrupted: impl Future) -> Outcome {
+pub async fn receive(arguments: ReceiveArguments, interrupted: impl Future) -> Exit {
     let limits = arguments.sizes.apply(if arguments.coder { Limits::coder() } else { Limits::default() });
     let frames = stdio::stdin_frames(&limits)?;
     let receiver = Receiver::new().limits(limits).stall_timeout(arguments.patience.stall_timeout);

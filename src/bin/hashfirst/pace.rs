@@ -6,13 +6,13 @@ use futures::{SinkExt, TryStreamExt};
 use hashfirst::{Error, Frame};
 use tokio::time::{Instant, sleep_until};
 
-use crate::address::Link;
+use crate::address::Connection;
 
 /// What may be made up for after a pause; it covers the timer's own lateness.
 const BURST: Duration = Duration::from_millis(20);
 
 /// Holds both directions to `rate` bytes a second.
-pub fn limit((sink, stream): Link, rate: u64) -> Link {
+pub fn limit((sink, stream): Connection, rate: u64) -> Connection {
     let pacer = || {
         let mut due = Instant::now();
         move |frame: Frame| {

@@ -10,7 +10,7 @@ use hashfirst::{
 use tokio::{task::JoinSet, time::sleep};
 
 use crate::{
-    Outcome,
+    Exit,
     address::Address,
     listener::Listener,
     one_way::{Patience, Sizes},
@@ -83,7 +83,7 @@ pub enum StoreCommand {
     },
 }
 
-pub async fn serve(arguments: ServeArguments, mut interrupted: impl Future + Unpin) -> Outcome {
+pub async fn serve(arguments: ServeArguments, mut interrupted: impl Future + Unpin) -> Exit {
     let listener = match &arguments.listen {
         Some(address) => Some(Listener::bind(address, arguments.allow_remote).await?),
         None => None,
@@ -115,7 +115,7 @@ async fn listen(
     store: &Store,
     limits: &Limits,
     mut interrupted: impl Future + Unpin,
-) -> Outcome {
+) -> Exit {
     let mut sessions = JoinSet::new();
     let mut sweep = tokio::time::interval(SWEEP_INTERVAL);
     output::note(format_args!("listening on {}", listener.address()?));
@@ -147,11 +147,11 @@ async fn listen(
     Ok(())
 }
 
-pub async fn maintain(command: StoreCommand, interrupted: impl Future) -> Outcome {
+pub async fn maintain(command: StoreCommand, interrupted: impl Future) -> Exit {
     unless(interrupted, async { Ok(run(command).await) }).await?
 }
 
-async fn run(command: StoreCommand) -> Outcome {
+async fn run(command: StoreCommand) -> Exit {
     match command {
         StoreCommand::List(location) => {
             for entry in location.open_existing().await?.list().await? {

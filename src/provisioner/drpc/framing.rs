@@ -7,7 +7,7 @@ use bytes::Bytes;
 use prost::encoding::encode_varint;
 
 use crate::{
-    ProtocolError,
+    protocol::ProtocolError,
     provisioner::{Error, MAX_MESSAGE_SIZE},
 };
 

@@ -38,7 +38,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::{Error, MAX_MESSAGE_SIZE};
 use crate::{
     protocol::prefix,
-    transfer::{STALL_TIMEOUT, Watchdog},
+    runtime::{STALL_TIMEOUT, Watchdog},
 };
 
 /// The RPC of a [`Session`](super::Session).

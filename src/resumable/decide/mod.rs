@@ -10,11 +10,11 @@
 //!
 //! `Busy` and `Refusal` may come at any time, and never get this far.
 
-mod receiver;
-mod sender;
+mod credit;
+mod window;
 
 #[cfg(test)]
 mod tests;
 
-pub(super) use receiver::{Arrival, ExpectPieces, ExpectStart, check_offer};
-pub(super) use sender::{Answer, Heard, Streaming, answer};
+pub(super) use credit::{Heard, Streaming, Verdict, answer};
+pub(super) use window::{Arrival, ExpectPieces, ExpectStart, check_offer};

@@ -42,15 +42,15 @@ fn started(accept: Accept, offset: u64) -> Result<ExpectPieces, ProtocolError> {
 #[test]
 fn the_sender_takes_only_an_answer_that_it_can_follow() {
     for good in [accept(0, 64), accept(192, 64)] {
-        assert_eq!(answer(&offer(), Control::Accept(good).into()), Ok(Answer::Accepted(good)));
+        assert_eq!(answer(&offer(), Control::Accept(good).into()), Ok(Verdict::Accepted(good)));
     }
     let compressed = Accept { zstd: true, ..accept(0, 64) };
     for bad in [accept(65, 64), accept(200, 64), accept(256, 64), accept(0, 63), compressed] {
         assert!(answer(&offer(), Control::Accept(bad).into()).is_err(), "{bad:?}");
     }
     assert!(answer(&Offer { zstd: true, ..offer() }, Control::Accept(compressed).into()).is_ok());
-    assert_eq!(answer(&offer(), receipt(1, true)), Ok(Answer::Present));
-    assert_eq!(answer(&offer(), pull()), Ok(Answer::NotYet));
+    assert_eq!(answer(&offer(), receipt(1, true)), Ok(Verdict::Present));
+    assert_eq!(answer(&offer(), pull()), Ok(Verdict::NotYet));
     assert!(answer(&offer(), receipt(2, true)).is_err() && answer(&offer(), receipt(1, false)).is_err());
 }
 

@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use futures::{Sink, TryStream, future::FusedFuture};
+use futures::{FutureExt, Sink, TryStream, future::FusedFuture};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
+    error::{BoxError, Error},
     protocol::{Control, Frame, TwoWay},
-    transfer::{BoxError, Duplex, Error, Event, FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog},
+    runtime::{Duplex, FAREWELL_TIMEOUT, STALL_TIMEOUT, Traffic, Watchdog},
 };
 
 pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
@@ -37,7 +38,7 @@ impl Default for Timeouts {
     }
 }
 
-pub(crate) struct Session<'c, Si, St, C> {
+pub(crate) struct Conversation<'c, Si, St, C> {
     duplex: Duplex<Si, St, Frame>,
     canceled: Pin<&'c mut C>,
     stall: Watchdog,
@@ -48,7 +49,7 @@ pub(crate) struct Session<'c, Si, St, C> {
     peer_is_streaming: bool,
 }
 
-impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> {
+impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St, C> {
     /// Its timers do not run until the first [`progress`](Self::progress).
     pub(crate) fn new(sink: Si, stream: St, timeouts: Timeouts, canceled: Pin<&'c mut C>) -> Self {
         Self {
@@ -83,7 +84,7 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> 
 
     /// For a frame that moved nothing forward: a flood of those must not hold off the timers.
     pub(super) fn no_progress(&self) -> Result<(), Error> {
-        self.stall.check().and(self.patience.check())
+        Ok(self.stall.check().and(self.patience.check())?)
     }
 
     /// The next frame, or `None` when all that was queued has been flushed. Cancel safe.
@@ -96,19 +97,19 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> 
                 _ = &mut self.canceled => return Err(Error::Canceled),
                 () = sleep_until(self.next_busy), if working => None,
                 event = self.duplex.next() => Some(event?),
-                error = self.stall.expired(), if !working => return Err(error),
-                error = self.patience.expired() => return Err(error),
+                halt = self.stall.expired(), if !working => return Err(halt.into()),
+                halt = self.patience.expired() => return Err(halt.into()),
             };
             match event {
                 None if self.is_drained() => self.queue(Control::Busy),
                 None => self.next_busy = Instant::now() + self.busy_interval,
-                Some(Event::Received(Frame::TwoWay(TwoWay(Control::Busy)))) => {}
-                Some(Event::Received(Frame::TwoWay(TwoWay(Control::Refusal(refusal))))) => {
+                Some(Traffic::Received(Frame::TwoWay(TwoWay(Control::Busy)))) => {}
+                Some(Traffic::Received(Frame::TwoWay(TwoWay(Control::Refusal(refusal))))) => {
                     return Err(Error::Refused(refusal));
                 }
-                Some(Event::Received(frame)) => return Ok(Some(frame)),
-                Some(Event::Drained) => return Ok(None),
-                Some(Event::Ended) => return Err(Error::Disconnected),
+                Some(Traffic::Received(frame)) => return Ok(Some(frame)),
+                Some(Traffic::Drained) => return Ok(None),
+                Some(Traffic::Ended) => return Err(Error::Disconnected),
             }
             self.stall.reset();
             self.patience.check()?;
@@ -146,7 +147,7 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> 
                     return Ok(result);
                 }
                 // The peer has nothing to say now, so a frame is one that the link repeated.
-                frame = self.next(true) => frame.and_then(|_| self.patience.check())?,
+                frame = self.next(true) => { frame?; self.patience.check()? },
             }
         }
     }
@@ -156,11 +157,9 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> 
     pub(super) async fn send_last(&mut self, receipt: Control) {
         self.queue(receipt);
         self.progress();
-        tokio::select! {
-            biased;
-            _ = self.duplex.flush() => {}
-            _ = &mut self.canceled => {}
-            _ = self.stall.expired() => {}
+        // Even a cancel that has just come leaves the receipt one chance to go out.
+        if self.duplex.flush().now_or_never().is_none() {
+            let _ = self.stall.guard(self.duplex.flush(), &mut self.canceled).await;
         }
     }
 
@@ -174,9 +173,9 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Session<'c, Si, St, C> 
             loop {
                 match self.duplex.next().await {
                     // Closing a socket with unread input resets it, which could lose the refusal.
-                    Ok(Event::Drained) if self.peer_is_streaming => {}
-                    Ok(Event::Received(_)) => {}
-                    Ok(Event::Drained | Event::Ended) | Err(_) => break,
+                    Ok(Traffic::Drained) if self.peer_is_streaming => {}
+                    Ok(Traffic::Received(_)) => {}
+                    Ok(Traffic::Drained | Traffic::Ended) | Err(_) => break,
                 }
             }
         };

@@ -9,11 +9,13 @@ use std::{
 use futures::{Stream, StreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::{
-    BoxError, Error, FileDestination, Intake, MemoryDestination, Progress, Settings, VerifiedFile, Watchdog,
-    destination::Nowhere,
+use crate::{
+    error::{BoxError, Error},
+    protocol::{DataUpload, Digest, Frame, Limits, Payload},
+    receive::{FileDestination, Intake, MemoryDestination, Nowhere, Settings, VerifiedFile},
+    runtime::Watchdog,
+    upload::Progress,
 };
-use crate::protocol::{DataUpload, Digest, Frame, Limits, Payload};
 
 /// Receives one payload into memory, with the default [`Receiver`].
 ///
@@ -226,13 +228,7 @@ async fn guarded<T>(
     timeout: Duration,
     canceled: Pin<&mut impl Future>,
 ) -> Result<T, Error> {
-    let watchdog = Watchdog::started(timeout);
-    tokio::select! {
-        biased;
-        result = operation => result.map_err(Error::Destination),
-        _ = canceled => Err(Error::Canceled),
-        error = watchdog.expired() => Err(error),
-    }
+    Watchdog::started(timeout).guard(operation, canceled).await?.map_err(Error::Destination)
 }
 
 impl<H, P, C> fmt::Debug for Receiver<H, P, C> {

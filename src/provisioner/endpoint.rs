@@ -8,8 +8,10 @@ use tokio::time::timeout;
 
 use super::Error;
 use crate::{
-    BoxError, Frame, Upload,
-    transfer::{self, Duplex, FAREWELL_TIMEOUT, Watchdog},
+    error::BoxError,
+    protocol::Frame,
+    runtime::{Duplex, FAREWELL_TIMEOUT, Traffic, Watchdog},
+    upload::Upload,
 };
 
 pub(super) enum Event {
@@ -22,7 +24,7 @@ pub(super) enum Event {
     SourceFailed(crate::Error, Frame),
 }
 
-pub(super) struct Link<Si, St> {
+pub(super) struct Endpoint<Si, St> {
     duplex: Duplex<Si, St, Bytes>,
     outgoing: Option<Outgoing>,
     watchdog: Watchdog,
@@ -37,7 +39,7 @@ struct Outgoing {
     wrap: fn(Frame) -> Bytes,
 }
 
-impl<Si, St, E> Link<Si, St>
+impl<Si, St, E> Endpoint<Si, St>
 where
     Si: Sink<Bytes, Error: Into<BoxError>>,
     St: Stream<Item = Result<Bytes, E>>,
@@ -81,7 +83,7 @@ where
         self.duplex.is_drained() && !self.is_uploading()
     }
 
-    /// Cancel safe. After an error, the link is only good for dropping.
+    /// Cancel safe. After an error, the endpoint is only good for dropping.
     pub(super) async fn next(&mut self) -> Result<Event, Error> {
         loop {
             if self.is_idle() {
@@ -100,7 +102,7 @@ where
                     return Ok(failure);
                 },
                 event = self.duplex.next() => match event? {
-                    transfer::Event::Received(message) => {
+                    Traffic::Received(message) => {
                         Error::check_size("a message from the peer", message.len() as u64)?;
                         // A peer that talks but never reads must not keep the timer from being polled.
                         if !self.duplex.is_drained() {
@@ -108,9 +110,9 @@ where
                         }
                         return Ok(Event::Message(message));
                     }
-                    transfer::Event::Drained if self.is_uploading() => self.watchdog.reset(),
-                    transfer::Event::Drained => return Ok(Event::Idle),
-                    transfer::Event::Ended => {
+                    Traffic::Drained if self.is_uploading() => self.watchdog.reset(),
+                    Traffic::Drained => return Ok(Event::Idle),
+                    Traffic::Ended => {
                         self.ended = true;
                         return Ok(Event::Ended);
                     }

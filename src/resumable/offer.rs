@@ -3,18 +3,20 @@
 use futures::{StreamExt, TryStreamExt, future::FusedFuture, stream::BoxStream};
 
 use super::{
-    FrameSink, FrameStream, Outcome, Session, Tally, compression,
-    decide::{self, Answer, Heard, Streaming},
+    Conversation, FrameSink, FrameStream, Outcome, Tally, compression, decide,
+    decide::{Heard, Streaming, Verdict},
 };
 use crate::{
+    error::Error,
     protocol::{Control, Frame, Hasher, Offer, TransferId},
-    transfer::{Error, Progress, Upload, blocking},
+    runtime::blocking,
+    upload::{Progress, Upload},
 };
 
 const PIECES_COMPRESSED_AT_ONCE: usize = 3;
 
 pub(crate) async fn offer(
-    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     upload: &Upload,
     id: TransferId,
     compress: bool,
@@ -22,42 +24,42 @@ pub(crate) async fn offer(
 ) -> Result<Outcome, Error> {
     let header = upload.header();
     let offer = Offer { header, piece_size: upload.layout.piece_size, id, zstd: compress && compression::AVAILABLE };
-    session.queue(Control::Offer(offer));
-    session.progress();
+    conversation.queue(Control::Offer(offer));
+    conversation.progress();
     let accept = loop {
-        match decide::answer(&offer, session.next_frame().await?)? {
-            Answer::Present => return Ok(tally.outcome(header, None)),
-            Answer::Accepted(accept) => break accept,
-            Answer::NotYet => session.no_progress()?,
+        match decide::answer(&offer, conversation.next_frame().await?)? {
+            Verdict::Present => return Ok(tally.outcome(header, None)),
+            Verdict::Accepted(accept) => break accept,
+            Verdict::NotYet => conversation.no_progress()?,
         }
     };
-    session.start_streaming();
-    session.progress();
+    conversation.start_streaming();
+    conversation.progress();
 
-    let own = session.busy_with(upload.hasher_at(accept.offset)).await?;
+    let own = conversation.busy_with(upload.hasher_at(accept.offset)).await?;
     let mut state = Streaming::new(offer, &accept, own.state());
     let start = state.start();
     tracing::debug!(accepted = accept.offset, start, window = accept.window, zstd = accept.zstd, "offer accepted");
-    session.queue(Control::Start { offset: start });
+    conversation.queue(Control::Start { offset: start });
     tally.reached(start, header);
 
     let mut frames = frames(upload, if start == own.offset() { own } else { Hasher::default() }, accept.zstd);
     loop {
-        let wants_piece = state.may_send() && session.is_drained();
+        let wants_piece = state.may_send() && conversation.is_drained();
         tokio::select! {
             biased;
-            frame = session.next(wants_piece) => match frame?.map(|frame| state.handle(frame)).transpose()? {
+            frame = conversation.next(wants_piece) => match frame?.map(|frame| state.handle(frame)).transpose()? {
                 Some(Heard::Stored) => return Ok(tally.outcome(header, Some(start))),
                 Some(Heard::Progress(consumed)) => {
-                    session.progress();
+                    conversation.progress();
                     tally.reached(consumed, header);
                 }
-                Some(Heard::Nothing) => session.no_progress()?,
+                Some(Heard::Nothing) => conversation.no_progress()?,
                 None => {}
             },
             frame = frames.try_next(), if wants_piece => {
-                session.queue(frame?.ok_or(Error::SourceChanged)?);
-                session.progress();
+                conversation.queue(frame?.ok_or(Error::SourceChanged)?);
+                conversation.progress();
                 tally.moved(state.piece_sent());
             }
         }

@@ -4,8 +4,13 @@ use std::{fs, io};
 
 use futures::StreamExt;
 
-use super::*;
-use crate::disk::faults::{Fault, Operation};
+use crate::{
+    disk::faults::{Fault, Operation},
+    error::Error,
+    one_way::Receiver,
+    runtime::{Halt, Lane},
+    upload::UploadOptions,
+};
 
 #[tokio::test]
 async fn a_full_disk_at_any_write_sync_or_rename_publishes_nothing() {
@@ -36,8 +41,8 @@ async fn a_full_disk_at_any_write_sync_or_rename_publishes_nothing() {
 #[tokio::test]
 async fn a_lane_whose_job_panics_fails_its_tasks_instead_of_hanging() {
     let lane = Lane::new(());
-    let first = lane.submit::<()>(|()| panic!("on purpose"));
-    let second = lane.submit(|()| Ok(()));
+    let first = lane.submit::<(), Halt>(|()| panic!("on purpose"));
+    let second = lane.submit::<(), Halt>(|()| Ok(()));
     assert!(first.await.is_err() && second.await.is_err());
-    assert!(lane.submit(|()| Ok(())).await.is_err());
+    assert!(lane.submit::<(), Halt>(|()| Ok(())).await.is_err());
 }

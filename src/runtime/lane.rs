@@ -9,32 +9,39 @@ use std::{
 
 use tokio::{runtime::Handle, sync::oneshot};
 
-use super::Error;
+use super::Halt;
 
 /// The result of a job that runs whether or not anyone waits for it.
-pub(crate) struct Task<T>(oneshot::Receiver<Result<T, Error>>);
+pub(crate) struct Task<T, E>(oneshot::Receiver<Result<T, E>>);
 
-impl<T> Task<T> {
-    pub(crate) fn ready(result: Result<T, Error>) -> Self {
+impl<T, E: From<Halt>> Task<T, E> {
+    pub(crate) fn ready(result: Result<T, E>) -> Self {
         let (done, task) = oneshot::channel();
         let _ = done.send(result);
         Self(task)
     }
 }
 
-impl<T> Future for Task<T> {
-    type Output = Result<T, Error>;
+impl<T, E: From<Halt>> Future for Task<T, E> {
+    type Output = Result<T, E>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or(Err(Error::Canceled)))
+        Pin::new(&mut self.0).poll(cx).map(|result| result.unwrap_or_else(|_| Err(Halt::Canceled.into())))
     }
 }
 
 /// Starts `job` on a blocking thread now.
-pub(crate) fn blocking<T: Send + 'static>(job: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Task<T> {
+pub(crate) fn blocking<T: Send + 'static, E: From<Halt> + Send + 'static>(
+    job: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Task<T, E> {
     let (done, task) = oneshot::channel();
     spawn(move || drop(done.send(job())));
     Task(task)
+}
+
+/// Like `blocking`, for a job that has no error of its own.
+pub(crate) fn offload<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> Task<T, Halt> {
+    blocking(|| Ok(job()))
 }
 
 fn spawn(job: impl FnOnce() + Send + 'static) {
@@ -66,10 +73,10 @@ impl<S: Send + 'static> Lane<S> {
         Self(Arc::new(Mutex::new(Queue { idle: Some(state), jobs: VecDeque::new(), lost: false })))
     }
 
-    pub(crate) fn submit<T: Send + 'static>(
+    pub(crate) fn submit<T: Send + 'static, E: From<Halt> + Send + 'static>(
         &self,
-        job: impl FnOnce(&mut S) -> Result<T, Error> + Send + 'static,
-    ) -> Task<T> {
+        job: impl FnOnce(&mut S) -> Result<T, E> + Send + 'static,
+    ) -> Task<T, E> {
         let (done, task) = oneshot::channel();
         let mut queue = lock(&self.0);
         if !queue.lost {
@@ -85,11 +92,11 @@ impl<S: Send + 'static> Lane<S> {
     }
 
     /// Like `submit`, but a `cheap` job, which costs less than a hand-off, runs right here if it can.
-    pub(crate) fn run<T: Send + 'static>(
+    pub(crate) fn run<T: Send + 'static, E: From<Halt> + Send + 'static>(
         &self,
         cheap: bool,
-        job: impl FnOnce(&mut S) -> Result<T, Error> + Send + 'static,
-    ) -> Task<T> {
+        job: impl FnOnce(&mut S) -> Result<T, E> + Send + 'static,
+    ) -> Task<T, E> {
         if cheap && let Some(state) = &mut lock(&self.0).idle {
             return Task::ready(job(state));
         }

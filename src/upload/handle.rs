@@ -4,9 +4,10 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncRead;
 
-use super::{BLOCK_SIZE, Error, Source, UploadOptions, index, source::recut};
-use crate::protocol::{
-    Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split, prefix,
+use super::{READ_SIZE, Source, UploadOptions, index, recut};
+use crate::{
+    error::Error,
+    protocol::{Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split},
 };
 
 /// A payload that is hashed and ready to be sent, any number of times. It is cheap to clone.
@@ -28,7 +29,7 @@ impl Upload {
         Self { layout, source: Arc::new(source) }
     }
 
-    pub(super) fn verified(header: DataUpload, checkpoints: Arc<Checkpoints>, source: impl Source + 'static) -> Self {
+    pub(crate) fn verified(header: DataUpload, checkpoints: Arc<Checkpoints>, source: impl Source + 'static) -> Self {
         #[expect(clippy::expect_used, reason = "the default split fails only beyond a pebibyte")]
         Self::new(Layout::recut(header, checkpoints, Split::default()).expect("it has been received whole"), source)
     }
@@ -107,8 +108,7 @@ impl Upload {
 
     /// The frame that tells a one-way receiver of `error`. It is no larger than a piece.
     pub(crate) fn failure(&self, error: &Error) -> Frame {
-        let reason = error.refusal().map_or_else(|| error.to_string(), |refusal| refusal.to_string());
-        Frame::Failed(prefix(&reason, self.layout.piece_size).to_owned())
+        Frame::Failed(error.in_words(self.layout.piece_size))
     }
 
     /// The pieces from `from.offset()`, which is a piece boundary. It ends after an error.
@@ -124,10 +124,10 @@ impl Upload {
 
     /// The hash at `offset`, computed from the nearest state that is recorded.
     pub(crate) async fn hasher_at(&self, offset: u64) -> Result<Hasher, Error> {
-        let mut indexer = Indexer::new(BLOCK_SIZE);
+        let mut indexer = Indexer::new(READ_SIZE);
         indexer.hasher = self.layout.checkpoints.before(offset);
         let missing = offset - indexer.hasher.offset();
-        let blocks = recut(self.source.read(indexer.hasher.clone(), BLOCK_SIZE), missing, BLOCK_SIZE);
+        let blocks = recut(self.source.read(indexer.hasher.clone(), READ_SIZE), missing, READ_SIZE);
         Ok(index(blocks, indexer).await?.hasher)
     }
 }

@@ -8,8 +8,12 @@ use std::{
 use futures::{Sink, SinkExt, TryStreamExt};
 use tracing::Instrument;
 
-use super::{BoxError, Error, FAREWELL_TIMEOUT, Progress, STALL_TIMEOUT, Upload, Watchdog};
-use crate::protocol::{DataUpload, Frame};
+use crate::{
+    error::{BoxError, Error},
+    protocol::{DataUpload, Frame},
+    runtime::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog},
+    upload::{Progress, Upload},
+};
 
 /// Sends one payload, with the default [`Sender`].
 ///
@@ -109,12 +113,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
                     can_tell = count < upload.header().pieces();
                     sink.flush().await.map_err(Error::transport).inspect_err(|_| can_tell = false)
                 };
-                tokio::select! {
-                    biased;
-                    _ = &mut canceled => return Err(Error::Canceled),
-                    sent = next => sent?,
-                    error = watchdog.expired() => return Err(error),
-                }
+                watchdog.guard(next, &mut canceled).await??;
                 on_progress(Progress::new(upload.layout.offset(count), upload.size()));
                 tokio::task::coop::consume_budget().await;
             }

@@ -10,10 +10,12 @@ use std::{
 use bytes::Bytes;
 use futures::{FutureExt, future::BoxFuture};
 
-use super::{Error, FileSource, Lane, Task, Upload, blocking};
 use crate::{
     disk::{Staged, Target},
+    error::{Error, Task},
     protocol::{Checkpoints, DataUpload, Digest, Limit, Payload, Segments, Verified},
+    runtime::{Lane, blocking},
+    upload::{FileSource, Upload},
 };
 
 pub(crate) trait Destination: Send + Sync {
@@ -60,7 +62,7 @@ impl Destination for MemoryDestination {
 }
 
 /// Keeps nothing, for a caller who passes the bytes on by itself.
-pub(super) struct Nowhere;
+pub(crate) struct Nowhere;
 
 impl Destination for Nowhere {
     type Output = DataUpload;
@@ -79,7 +81,7 @@ type Commit<T> = Box<dyn FnOnce(Staged, Verified) -> BoxFuture<'static, Result<T
 
 /// A staged file that is written, and in the end removed or committed, on blocking threads.
 pub(crate) struct FileDestination<T> {
-    writer: Writer,
+    writer: StagedLane,
     commit: Commit<T>,
 }
 
@@ -89,7 +91,7 @@ impl<T> FileDestination<T> {
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         Self {
-            writer: Writer(Lane::new(Some(staged))),
+            writer: StagedLane(Lane::new(Some(staged))),
             commit: Box::new(|staged, verified| commit(staged, verified).boxed()),
         }
     }
@@ -127,9 +129,9 @@ impl<T: 'static> Destination for FileDestination<T> {
     }
 }
 
-struct Writer(Lane<Option<Staged>>);
+struct StagedLane(Lane<Option<Staged>>);
 
-impl Writer {
+impl StagedLane {
     fn with_file(&self, job: impl FnOnce(&mut Staged) -> io::Result<()> + Send + 'static) -> Task<()> {
         self.0.submit(|staged| job(staged.as_mut().ok_or(Error::Canceled)?).map_err(Error::Destination))
     }
@@ -142,7 +144,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for StagedLane {
     fn drop(&mut self) {
         // Removing a large file takes too long for an async worker.
         self.close();

@@ -5,14 +5,15 @@ use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
-use super::{Buffers, Error, blocking};
 use crate::{
     disk::Stamp,
+    error::Error,
     protocol::{Hasher, MIB},
+    runtime::{Buffers, blocking},
 };
 
 /// Large enough that a hand-off to another thread costs next to nothing.
-pub(crate) const BLOCK_SIZE: usize = MIB;
+pub(crate) const READ_SIZE: usize = MIB;
 const READ_AHEAD: usize = 2;
 
 /// A payload's bytes in order, in buffers of any size.
@@ -62,7 +63,7 @@ impl FileSource {
 
     /// Whole pieces. Tiny ones mean a slow link, which should not tie up large blocks.
     pub(crate) fn block_size(piece_size: usize) -> usize {
-        piece_size * (BLOCK_SIZE / piece_size).clamp(1, 32)
+        piece_size * (READ_SIZE / piece_size).clamp(1, 32)
     }
 
     /// Blocks.
@@ -96,7 +97,7 @@ impl Source for FileSource {
 }
 
 /// Cuts exactly `total` bytes into runs of `size`, and copies only a run that spans blocks.
-pub(super) fn recut(blocks: Blocks, total: u64, size: usize) -> Blocks {
+pub(crate) fn recut(blocks: Blocks, total: u64, size: usize) -> Blocks {
     stream::try_unfold((blocks, Bytes::new(), total), move |(mut blocks, mut block, remaining)| async move {
         let len = remaining.min(size as u64) as usize;
         if len == 0 {

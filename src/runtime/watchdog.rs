@@ -2,7 +2,7 @@ use std::{future::pending, time::Duration};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::Error;
+use super::Halt;
 
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a side that has failed goes on trying to tell, or to hear, the reason.
@@ -37,18 +37,28 @@ impl Watchdog {
     }
 
     /// Catches a peer that is never silent, yet makes no progress.
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    pub(crate) fn check(&self) -> Result<(), Halt> {
         match self.deadline {
-            Some(deadline) if Instant::now() > deadline => Err(Error::Stalled { timeout: self.timeout }),
+            Some(deadline) if Instant::now() > deadline => Err(Halt::Stalled(self.timeout)),
             _ => Ok(()),
         }
     }
 
-    pub(crate) async fn expired(&self) -> Error {
+    /// Waits for `work`, a stall or `canceled`, whichever comes first.
+    pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>, canceled: impl Future) -> Result<T, Halt> {
+        tokio::select! {
+            biased;
+            _ = canceled => Err(Halt::Canceled),
+            done = work => Ok(done),
+            halt = self.expired() => Err(halt),
+        }
+    }
+
+    pub(crate) async fn expired(&self) -> Halt {
         match self.deadline {
             Some(deadline) => sleep_until(deadline).await,
             None => pending().await,
         }
-        Error::Stalled { timeout: self.timeout }
+        Halt::Stalled(self.timeout)
     }
 }

@@ -1,7 +1,7 @@
 use crate::protocol::{Accept, Control, Digest, Frame, Offer, ProtocolError, State, TwoWay};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
+pub(crate) enum Verdict {
     Present,
     Accepted(Accept),
     /// The link repeated the pull that the offer answers.
@@ -9,10 +9,10 @@ pub(crate) enum Answer {
 }
 
 /// Judges the receiver's answer to `offer`.
-pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Answer, ProtocolError> {
+pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Verdict, ProtocolError> {
     match frame {
         Frame::TwoWay(TwoWay(Control::Receipt { digest, already_present: true })) => {
-            check_receipt(offer, digest).map(|()| Answer::Present)
+            check_receipt(offer, digest).map(|()| Verdict::Present)
         }
         Frame::TwoWay(TwoWay(Control::Accept(accept))) => {
             if accept.offset != offer.resume_offset(accept.offset) {
@@ -30,9 +30,9 @@ pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Answer, ProtocolErro
             if accept.zstd && !offer.zstd {
                 return Err(ProtocolError::malformed("compression was accepted but not offered"));
             }
-            Ok(Answer::Accepted(accept))
+            Ok(Verdict::Accepted(accept))
         }
-        Frame::TwoWay(TwoWay(Control::Pull(_))) => Ok(Answer::NotYet),
+        Frame::TwoWay(TwoWay(Control::Pull(_))) => Ok(Verdict::NotYet),
         other => Err(other.unexpected("an answer to the offer")),
     }
 }

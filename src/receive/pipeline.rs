@@ -4,12 +4,15 @@ use std::{collections::VecDeque, num::NonZero, sync::LazyLock};
 
 use futures::future::{TryJoin, try_join};
 
-use super::{Destination, Error, Lane, Task};
-use crate::protocol::{Assembly, Checked, ChunkPiece, Hasher, KIB, MIB, ProtocolError};
+use super::Destination;
+use crate::{
+    error::{Error, Task},
+    protocol::{Assembly, Checked, ChunkPiece, Hasher, KIB, MIB, ProtocolError},
+    runtime::Lane,
+    upload::SMALL_PAYLOAD,
+};
 
-/// Up to this size, hashing a whole payload is quicker than waking another thread.
-pub(super) const SMALL_PAYLOAD: u64 = 128 * KIB as u64;
-/// The same for one piece of a large payload.
+/// Up to this size, hashing a piece is quicker than waking another thread.
 const TINY_PIECE: usize = 4 * KIB;
 /// Small pieces stay on one lane for this many bytes, to share a hand-off.
 const LANE_RUN: usize = 256 * KIB;

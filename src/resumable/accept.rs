@@ -3,24 +3,25 @@
 use futures::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
 
 use super::{
-    Budget, FrameSink, FrameStream, Landing, Outcome, Session, Tally,
+    Budget, Conversation, FrameSink, FrameStream, Landing, Outcome, Tally,
     budget::Lease,
-    compression,
-    decide::{self, Arrival, ExpectPieces, ExpectStart},
+    compression, decide,
+    decide::{Arrival, ExpectPieces, ExpectStart},
 };
 use crate::{
+    error::{Error, Task},
     protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Hasher, Indexer, Limit, Offer, State, TwoWay},
-    transfer::{
-        BLOCK_SIZE, Destination, Error, FileSource, Pipeline, Progress, Settings, Source, Task, blocking, index,
-    },
+    receive::{Destination, Pipeline, Settings},
+    runtime::blocking,
+    upload::{FileSource, Progress, READ_SIZE, Source, index},
 };
 
 /// The blocks that are being read or hashed at one time, when a partial is hashed again.
-const REHASH_MEMORY: u64 = 6 * BLOCK_SIZE as u64;
+const REHASH_MEMORY: u64 = 6 * READ_SIZE as u64;
 
 /// Answers `offer` and takes the payload. `landing` is polled only if the offer passes the limits.
 pub(crate) async fn accept<T>(
-    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
     (settings, size_limit, budget): (&Settings, Limit, &Budget),
     landing: impl Future<Output = Result<Landing<T>, Error>>,
@@ -28,12 +29,12 @@ pub(crate) async fn accept<T>(
 ) -> Result<(T, Outcome), Error> {
     let assembly = settings.open(offer.header, size_limit)?;
     decide::check_offer(&offer, &settings.limits)?;
-    session.progress();
-    let (output, start) = match session.busy_with(landing).await? {
+    conversation.progress();
+    let (output, start) = match conversation.busy_with(landing).await? {
         Landing::Present(output) => (output, None),
         Landing::Absent { mut destination, held } => {
             let (mut state, mut lease, assembly) =
-                match negotiate(session, offer, assembly, budget, held, &mut *destination).await {
+                match negotiate(conversation, offer, assembly, budget, held, &mut *destination).await {
                     Ok(agreed) => agreed,
                     Err(error) => {
                         let _ = destination.close().await;
@@ -42,20 +43,20 @@ pub(crate) async fn accept<T>(
                 };
             let start = state.received();
             let mut pipeline = Pipeline::new(assembly, destination);
-            if let Err(error) = take_pieces(session, offer, &mut state, &mut pipeline, &mut lease, tally).await {
+            if let Err(error) = take_pieces(conversation, offer, &mut state, &mut pipeline, &mut lease, tally).await {
                 return Err(pipeline.abandon(error).await);
             }
             drop(lease);
-            (session.busy_to_the_end(pipeline.finish()).await?, Some(start))
+            (conversation.busy_to_the_end(pipeline.finish()).await?, Some(start))
         }
     };
-    session.send_last(Control::Receipt { digest: offer.header.digest(), already_present: start.is_none() }).await;
+    conversation.send_last(Control::Receipt { digest: offer.header.digest(), already_present: start.is_none() }).await;
     Ok((output, tally.outcome(offer.header, start)))
 }
 
 /// Agrees on the offset to go on from. What is held is hashed again: no stored state is trusted.
 async fn negotiate<T>(
-    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
     mut assembly: Assembly,
     budget: &Budget,
@@ -64,12 +65,12 @@ async fn negotiate<T>(
 ) -> Result<(ExpectPieces, Lease, Assembly), Error> {
     let piece_size = offer.piece_len(0).max(1);
     let needed = if held.is_some() { piece_size.max(REHASH_MEMORY) } else { piece_size };
-    let mut lease = session.busy_with(budget.lease(needed)).await?;
+    let mut lease = conversation.busy_with(budget.lease(needed)).await?;
     let mut prefix = Indexer::new(offer.piece_size);
     if let Some(held) = held {
-        let rehashed = async { Ok(index(held.read(Hasher::default(), BLOCK_SIZE), prefix.clone()).await) };
+        let rehashed = async { Ok(index(held.read(Hasher::default(), READ_SIZE), prefix.clone()).await) };
         // A partial that cannot be read is as good as none.
-        prefix = session.busy_with(rehashed).await?.unwrap_or(prefix);
+        prefix = conversation.busy_with(rehashed).await?.unwrap_or(prefix);
     }
     let accept = Accept {
         offset: prefix.hasher.offset(),
@@ -77,12 +78,12 @@ async fn negotiate<T>(
         window: lease.window(piece_size, 0),
         zstd: offer.zstd && compression::AVAILABLE,
     };
-    session.queue(Control::Accept(accept));
-    session.start_streaming();
+    conversation.queue(Control::Accept(accept));
+    conversation.start_streaming();
     let frame = loop {
-        match session.next_frame().await? {
+        match conversation.next_frame().await? {
             Frame::TwoWay(TwoWay(Control::Offer(repeated))) if repeated.header == offer.header => {
-                session.no_progress()?
+                conversation.no_progress()?
             }
             frame => break frame,
         }
@@ -94,13 +95,13 @@ async fn negotiate<T>(
     }
     // Writes wait behind this, and fail if it has failed.
     destination.truncate(state.received());
-    session.progress();
+    conversation.progress();
     Ok((state, lease, assembly))
 }
 
 /// Returns when every piece has been checked and written. The window bounds what is in flight.
 async fn take_pieces<T>(
-    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
     state: &mut ExpectPieces,
     pipeline: &mut Pipeline<T>,
@@ -118,11 +119,11 @@ async fn take_pieces<T>(
             biased;
             settled = pipeline.settle() => {
                 settled?;
-                session.progress();
+                conversation.progress();
                 tally.reached(pipeline.assembly().settled_bytes(), offer.header);
             }
             Some(piece) = expanding.next() => pipeline.push(piece?)?,
-            arrival = next_arrival(session, state, working) => match arrival {
+            arrival = next_arrival(conversation, state, working) => match arrival {
                 Ok(Some(Arrival { piece, len, compressed })) => {
                     tally.moved(len as u64);
                     expanding.push_back(match compressed {
@@ -135,10 +136,10 @@ async fn take_pieces<T>(
             },
         }
         let consumed = pipeline.assembly().settled_bytes();
-        if session.is_drained() {
+        if conversation.is_drained() {
             let window = lease.window(offer.piece_len(0), state.promised(consumed));
             if let Some(grant) = state.grant(consumed, window) {
-                session.queue(grant);
+                conversation.queue(grant);
             }
         }
     };
@@ -151,15 +152,15 @@ async fn take_pieces<T>(
 
 /// Cancel safe.
 async fn next_arrival(
-    session: &mut Session<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     state: &mut ExpectPieces,
     working: bool,
 ) -> Result<Option<Arrival>, Error> {
-    let Some(frame) = session.next(working).await? else { return Ok(None) };
+    let Some(frame) = conversation.next(working).await? else { return Ok(None) };
     let arrival = state.handle(frame)?;
     match arrival {
-        Some(_) => session.progress(),
-        None => session.no_progress()?,
+        Some(_) => conversation.progress(),
+        None => conversation.no_progress()?,
     }
     Ok(arrival)
 }

@@ -2,8 +2,13 @@ use std::{fmt, future::pending, time::Duration};
 
 use futures::FutureExt;
 
-use super::{Destination, Error, Pipeline, Progress, STALL_TIMEOUT, Watchdog};
-use crate::protocol::{Assembly, DataUpload, Digest, Frame, Limit, Limits, ProtocolError};
+use super::{Destination, Pipeline};
+use crate::{
+    error::Error,
+    protocol::{Assembly, DataUpload, Digest, Frame, Limit, Limits, ProtocolError},
+    runtime::{STALL_TIMEOUT, Watchdog},
+    upload::Progress,
+};
 
 /// What every receiver can be told.
 #[derive(Debug, Clone)]
@@ -153,7 +158,7 @@ impl<T> Intake<T> {
             tokio::select! {
                 biased;
                 result = settled => if let Err(error) = result { return error },
-                error = self.watchdog.expired() => return error,
+                halt = self.watchdog.expired() => return halt.into(),
             }
         }
     }

@@ -10,9 +10,9 @@ use std::{
 use futures::{Sink, TryStream};
 use tokio::time::{Sleep, sleep};
 
-use super::{BoxError, Error, FAREWELL_TIMEOUT};
+use super::{FAREWELL_TIMEOUT, Halt};
 
-pub(crate) enum Event<T> {
+pub(crate) enum Traffic<T> {
     Received(T),
     /// Everything that was queued has been flushed.
     Drained,
@@ -38,14 +38,14 @@ enum Writing {
     Drained,
     /// A peer that gives up says why and then closes. Its reason is worth more than our broken
     /// pipe, so the error waits a moment while reading goes on.
-    Broken(Error, Pin<Box<Sleep>>),
+    Broken(Halt, Pin<Box<Sleep>>),
     Dead,
 }
 
 impl<Si, St, T> Duplex<Si, St, T>
 where
-    Si: Sink<T, Error: Into<BoxError>>,
-    St: TryStream<Ok = T, Error: Into<BoxError>>,
+    Si: Sink<T, Error: Into<Box<dyn std::error::Error + Send + Sync>>>,
+    St: TryStream<Ok = T, Error: Into<Box<dyn std::error::Error + Send + Sync>>>,
 {
     pub(crate) fn new(sink: Si, stream: St) -> Self {
         Self {
@@ -77,14 +77,14 @@ where
     }
 
     /// Cancel safe.
-    pub(crate) async fn next(&mut self) -> Result<Event<T>, Error> {
+    pub(crate) async fn next(&mut self) -> Result<Traffic<T>, Halt> {
         tokio::task::coop::consume_budget().await;
         poll_fn(|cx| self.poll_next(cx)).await
     }
 
     /// Writes without reading, for a last message after which the peer's next ones belong to
     /// someone else. The caller bounds the time. Cancel safe.
-    pub(crate) async fn flush(&mut self) -> Result<(), Error> {
+    pub(crate) async fn flush(&mut self) -> Result<(), Halt> {
         poll_fn(|cx| {
             self.write(cx);
             match self.writing {
@@ -96,7 +96,7 @@ where
         .await
     }
 
-    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event<T>, Error>> {
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Traffic<T>, Halt>> {
         self.write(cx);
         if let Writing::Broken(_, grace) = &mut self.writing
             && (self.ended || grace.as_mut().poll(cx).is_ready())
@@ -111,18 +111,18 @@ where
             self.reads_first = false;
             self.ended = !matches!(item, Some(Ok(_)));
             return Poll::Ready(match item {
-                Some(item) => item.map(Event::Received).map_err(Error::transport),
+                Some(item) => item.map(Traffic::Received).map_err(|error| Halt::Transport(error.into())),
                 None if matches!(self.writing, Writing::Broken(..)) => Err(self.take_write_error()),
-                None => Ok(Event::Ended),
+                None => Ok(Traffic::Ended),
             });
         }
         if drained {
             self.reads_first = true;
             self.writing = Writing::Idle;
-            return Poll::Ready(Ok(Event::Drained));
+            return Poll::Ready(Ok(Traffic::Drained));
         }
         if matches!(self.writing, Writing::Dead) {
-            return Poll::Ready(Err(Error::Disconnected));
+            return Poll::Ready(Err(Halt::Disconnected));
         }
         Poll::Pending
     }
@@ -134,7 +134,7 @@ where
         match self.poll_write(cx) {
             Poll::Ready(Ok(())) => self.writing = Writing::Drained,
             Poll::Ready(Err(error)) => {
-                self.writing = Writing::Broken(Error::transport(error), Box::pin(sleep(FAREWELL_TIMEOUT)))
+                self.writing = Writing::Broken(Halt::Transport(error.into()), Box::pin(sleep(FAREWELL_TIMEOUT)))
             }
             Poll::Pending => {}
         }
@@ -153,10 +153,10 @@ where
         }
     }
 
-    fn take_write_error(&mut self) -> Error {
+    fn take_write_error(&mut self) -> Halt {
         match std::mem::replace(&mut self.writing, Writing::Dead) {
             Writing::Broken(error, _) => error,
-            _ => Error::Disconnected,
+            _ => Halt::Disconnected,
         }
     }
 }

@@ -1,7 +1,6 @@
-//! The sender's first pass, which makes an [`Upload`].
+//! The ways to make an [`Upload`].
 
 use std::{
-    collections::VecDeque,
     fs::File,
     io::Write,
     path::{Path, PathBuf},
@@ -15,16 +14,13 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
-use super::{
-    BLOCK_SIZE, Buffer, Buffers, Error, FileSource, Lane, Source, Task, Upload, blocking, pipeline::SMALL_PAYLOAD,
-};
+use super::{FileSource, READ_SIZE, Source, Upload, index};
 use crate::{
     disk::AtPath,
+    error::{Error, Task},
     protocol::{Digest, Hasher, Indexer, Layout, Split, UploadType},
+    runtime::{Buffer, Buffers, Lane, blocking},
 };
-
-/// How many blocks may wait for the hasher.
-const HASH_BACKLOG: usize = 3;
 
 /// How to make an [`Upload`]. The last method names the source.
 ///
@@ -102,8 +98,8 @@ impl UploadOptions {
     pub async fn bytes(self, data: impl Into<Bytes>) -> Result<Upload, Error> {
         let data: Bytes = data.into();
         self.split.check_size(data.len() as u64)?;
-        let starts = (0..data.len()).step_by(4 * BLOCK_SIZE);
-        let blocks = starts.map(|start| Ok(data.slice(start..data.len().min(start + 4 * BLOCK_SIZE))));
+        let starts = (0..data.len()).step_by(4 * READ_SIZE);
+        let blocks = starts.map(|start| Ok(data.slice(start..data.len().min(start + 4 * READ_SIZE))));
         let indexer = index(stream::iter(blocks), self.indexer()?).await?;
         self.upload(indexer, Arc::<[Bytes]>::from([data]))
     }
@@ -120,7 +116,7 @@ impl UploadOptions {
             Opened::Stream(file) => return self.reader(tokio::fs::File::from_std(file)).await,
         };
         self.split.check_size(source.size())?;
-        let indexer = index(source.read(Hasher::default(), BLOCK_SIZE), indexer).await?;
+        let indexer = index(source.read(Hasher::default(), READ_SIZE), indexer).await?;
         self.upload(indexer, source)
     }
 
@@ -151,14 +147,14 @@ impl UploadOptions {
     /// allow the payload.
     pub async fn reader(self, reader: impl AsyncRead) -> Result<Upload, Error> {
         let (mut reader, buffers, mut ended) = (pin!(reader), Buffers::shared(), false);
-        let mut block = buffers.take_empty(BLOCK_SIZE);
+        let mut block = buffers.take_empty(READ_SIZE);
         let blocks = stream::poll_fn(|cx| {
-            while !ended && block.len() < BLOCK_SIZE {
-                let missing = BLOCK_SIZE - block.len();
+            while !ended && block.len() < READ_SIZE {
+                let missing = READ_SIZE - block.len();
                 let read = poll_read_buf(reader.as_mut(), cx, &mut block.room(missing));
                 ended = ready!(read).map_err(Error::Source)? == 0;
             }
-            let next = if ended { Buffer::default() } else { buffers.take_empty(BLOCK_SIZE) };
+            let next = if ended { Buffer::default() } else { buffers.take_empty(READ_SIZE) };
             let full = buffers.lend(std::mem::replace(&mut block, next));
             Poll::Ready((!full.is_empty()).then_some(Ok(full)))
         });
@@ -213,28 +209,4 @@ fn open(path: &Path) -> Task<Opened> {
         });
         opened.at(&path).map_err(Error::Source)
     })
-}
-
-/// Hashes `blocks` on another thread, while the next ones are being produced.
-pub(crate) async fn index(
-    blocks: impl Stream<Item = Result<Bytes, Error>>,
-    indexer: Indexer,
-) -> Result<Indexer, Error> {
-    let mut blocks = pin!(blocks);
-    let lane = Lane::new(indexer);
-    let mut backlog: VecDeque<Task<()>> = VecDeque::new();
-    let mut size = 0;
-    while let Some(block) = blocks.try_next().await? {
-        size += block.len() as u64;
-        backlog.push_back(lane.run(size <= SMALL_PAYLOAD, move |indexer| {
-            indexer.update(&block);
-            Ok(())
-        }));
-        if backlog.len() > HASH_BACKLOG
-            && let Some(oldest) = backlog.pop_front()
-        {
-            oldest.await?;
-        }
-    }
-    lane.run(true, |indexer| Ok(std::mem::replace(indexer, Indexer::new(BLOCK_SIZE)))).await
 }

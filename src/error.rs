@@ -1,9 +1,14 @@
 use std::{io, time::Duration};
 
-use crate::protocol::{Digest, ProtocolError, Reason, Refusal};
+use crate::{
+    protocol::{Digest, Limit, ProtocolError, Reason, Refusal, prefix},
+    runtime::{self, Halt},
+};
 
 /// What a transport's own error must convert into.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) type Task<T> = runtime::Task<T, Error>;
 
 /// Why a transfer failed. Nothing was published.
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +105,11 @@ impl Error {
         Self::Declined(Refusal::new(Reason::Denied, reason))
     }
 
+    /// What a peer is told where the wire has room only for words, in at most `max_bytes`.
+    pub(crate) fn in_words(&self, max_bytes: usize) -> String {
+        prefix(&self.refusal().map_or_else(|| self.to_string(), |refusal| refusal.to_string()), max_bytes).to_owned()
+    }
+
     /// What the peer is told, if it can still hear. Local paths stay out of it.
     pub(crate) fn refusal(&self) -> Option<Refusal> {
         Some(match self {
@@ -118,5 +128,41 @@ impl Error {
             Self::Backend { retryable: true, .. } => Refusal::new(Reason::Unavailable, self),
             Self::Backend { retryable: false, .. } => Refusal::new(Reason::Storage, self),
         })
+    }
+}
+
+impl From<&ProtocolError> for Refusal {
+    fn from(error: &ProtocolError) -> Self {
+        match *error {
+            ProtocolError::OverLimit { limit, actual, max } => {
+                let reason = match limit {
+                    Limit::MemorySize | Limit::FileSize => Reason::TooLarge,
+                    Limit::MessageSize => Reason::MessageTooLarge,
+                    Limit::Pieces => Reason::TooManyPieces,
+                };
+                Self::new(reason, format_args!("{actual} is over its {limit}")).with_limit(max)
+            }
+            ProtocolError::TooManyPieces { max, .. } => Self::new(Reason::TooManyPieces, "").with_limit(max),
+            ProtocolError::UnsupportedVersion { supported, .. } => {
+                Self::new(Reason::Version, "").with_limit(supported.into())
+            }
+            ProtocolError::UnexpectedDigest { .. } => Self::new(Reason::Denied, "another digest was expected"),
+            ProtocolError::DigestMismatch { actual, .. } => {
+                Self::new(Reason::DigestMismatch, format_args!("the payload hashes to {actual}"))
+            }
+            _ if error.is_retryable() => Self::new(Reason::Interrupted, error),
+            _ => Self::new(Reason::Protocol, error),
+        }
+    }
+}
+
+impl From<Halt> for Error {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Stalled(timeout) => Self::Stalled { timeout },
+            Halt::Canceled => Self::Canceled,
+            Halt::Transport(error) => Self::transport(error),
+            Halt::Disconnected => Self::Disconnected,
+        }
     }
 }

@@ -1,0 +1,14 @@
+//! What every receiver drives: the intake, the pipeline behind it, and the destinations.
+
+mod destination;
+mod intake;
+mod pipeline;
+
+#[cfg(test)]
+mod tests;
+
+pub use destination::VerifiedFile;
+pub(crate) use destination::{Destination, FileDestination, MemoryDestination, Nowhere};
+pub use intake::Intake;
+pub(crate) use intake::Settings;
+pub(crate) use pipeline::Pipeline;

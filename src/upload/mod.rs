@@ -1,0 +1,13 @@
+//! A payload that is ready to be sent: its sources, and the first pass that hashes it.
+
+mod first_pass;
+mod handle;
+mod options;
+mod progress;
+mod source;
+
+pub(crate) use first_pass::{SMALL_PAYLOAD, index};
+pub use handle::Upload;
+pub use options::UploadOptions;
+pub use progress::Progress;
+pub(crate) use source::{Blocks, FileSource, READ_SIZE, Source, recut};
