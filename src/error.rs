@@ -1,7 +1,7 @@
 use std::{io, time::Duration};
 
 use crate::{
-    protocol::{Digest, Limit, ProtocolError, Reason, Refusal, prefix},
+    protocol::{Digest, Limit, ProtocolError, Reason, Refusal},
     runtime::{self, Halt},
 };
 
@@ -105,9 +105,12 @@ impl Error {
         Self::Declined(Refusal::new(Reason::Denied, reason))
     }
 
-    /// What a peer is told where the wire has room only for words, in at most `max_bytes`.
-    pub(crate) fn in_words(&self, max_bytes: usize) -> String {
-        prefix(&self.refusal().map_or_else(|| self.to_string(), |refusal| refusal.to_string()), max_bytes).to_owned()
+    /// What a peer is told where the wire has room only for words.
+    pub(crate) fn in_words(&self) -> String {
+        match self {
+            Self::Source(cause) | Self::Destination(cause) => format!("{self}: {}", cause.kind()),
+            other => other.to_string(),
+        }
     }
 
     /// What the peer is told, if it can still hear. Local paths stay out of it.

@@ -12,8 +12,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use crate::{
     error::{BoxError, Error},
     protocol::{DataUpload, Digest, Frame, Limits, Payload},
-    receive::{FileDestination, Intake, MemoryDestination, Nowhere, Settings, VerifiedFile},
-    runtime::Watchdog,
+    receive::{Destination, FileDestination, Intake, MemoryDestination, Nowhere, Terms, VerifiedFile},
+    runtime::{STALL_TIMEOUT, Watchdog, unless},
     upload::Progress,
 };
 
@@ -41,15 +41,28 @@ pub async fn receive<E: Into<BoxError>>(stream: impl Stream<Item = Result<Frame,
 #[derive(Clone)]
 #[must_use]
 pub struct Receiver<H = fn(DataUpload) -> Result<(), String>, P = fn(Progress), C = Pending<()>> {
-    settings: Settings,
+    options: Options,
     on_header: H,
     on_progress: P,
     canceled: C,
 }
 
+#[derive(Debug, Clone)]
+struct Options {
+    terms: Terms,
+    stall_timeout: Duration,
+}
+
+impl Options {
+    fn intake<T>(&self, destination: impl Destination<Output = T> + 'static) -> Intake<T> {
+        Intake::new(self.terms.clone(), self.stall_timeout, Box::new(destination))
+    }
+}
+
 impl Default for Receiver {
     fn default() -> Self {
-        Self::with_settings(Settings::default())
+        let options = Options { terms: Terms::default(), stall_timeout: STALL_TIMEOUT };
+        Self { options, on_header: |_| Ok(()), on_progress: |_| (), canceled: pending() }
     }
 }
 
@@ -59,13 +72,9 @@ impl Receiver {
         Self::default()
     }
 
-    pub(crate) fn with_settings(settings: Settings) -> Self {
-        Self { settings, on_header: |_| Ok(()), on_progress: |_| (), canceled: pending() }
-    }
-
     /// A hand-fed receiver into memory. Its loop is yours, so it takes no callbacks.
     pub fn intake(self) -> Intake<Payload> {
-        Intake::new(self.settings, MemoryDestination::default())
+        self.options.intake(MemoryDestination::default())
     }
 
     /// A hand-fed receiver into a file, which is published as by [`receive_file`](Self::receive_file).
@@ -74,20 +83,20 @@ impl Receiver {
     ///
     /// If `path` is no regular file, or its folder cannot be written to.
     pub async fn intake_file(self, path: impl AsRef<Path>) -> Result<Intake<VerifiedFile>, Error> {
-        Ok(Intake::new(self.settings, FileDestination::create(path.as_ref()).await?))
+        Ok(self.options.intake(FileDestination::create(path.as_ref()).await?))
     }
 }
 
 impl<H, P, C> Receiver<H, P, C> {
     /// What the receiver is willing to take.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.settings.limits = limits;
+        self.options.terms.limits = limits;
         self
     }
 
     /// Refuses any other payload, at its header.
     pub fn expected_digest(mut self, digest: Digest) -> Self {
-        self.settings.expected_digest = Some(digest);
+        self.options.terms.expected_digest = Some(digest);
         self
     }
 
@@ -95,23 +104,23 @@ impl<H, P, C> Receiver<H, P, C> {
     ///
     /// The timer starts at the header, since a sender may have minutes of work before it.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.stall_timeout = timeout;
+        self.options.stall_timeout = timeout;
         self
     }
 
     /// Accepts or refuses a header that has passed the limits. A refusal is [`Error::Declined`].
     pub fn on_header<F: FnMut(DataUpload) -> Result<(), String>>(self, on_header: F) -> Receiver<F, P, C> {
-        Receiver { settings: self.settings, on_header, on_progress: self.on_progress, canceled: self.canceled }
+        Receiver { options: self.options, on_header, on_progress: self.on_progress, canceled: self.canceled }
     }
 
     /// Is called after the header and after each piece.
     pub fn on_progress<F: FnMut(Progress)>(self, on_progress: F) -> Receiver<H, F, C> {
-        Receiver { settings: self.settings, on_header: self.on_header, on_progress, canceled: self.canceled }
+        Receiver { options: self.options, on_header: self.on_header, on_progress, canceled: self.canceled }
     }
 
     /// Fails with [`Error::Canceled`] if `canceled` completes before the last piece.
     pub fn cancel_on<F: Future>(self, canceled: F) -> Receiver<H, P, F> {
-        Receiver { settings: self.settings, on_header: self.on_header, on_progress: self.on_progress, canceled }
+        Receiver { options: self.options, on_header: self.on_header, on_progress: self.on_progress, canceled }
     }
 }
 
@@ -131,7 +140,7 @@ where
         self,
         stream: impl Stream<Item = Result<Frame, E>>,
     ) -> Result<Payload, Error> {
-        let intake = Intake::new(self.settings.clone(), MemoryDestination::default());
+        let intake = self.options.intake(MemoryDestination::default());
         self.run(stream, intake, tokio::io::sink()).await
     }
 
@@ -147,7 +156,7 @@ where
         stream: impl Stream<Item = Result<Frame, E>>,
         path: impl AsRef<Path>,
     ) -> Result<VerifiedFile, Error> {
-        let intake = Intake::new(self.settings.clone(), FileDestination::create(path.as_ref()).await?);
+        let intake = self.options.intake(FileDestination::create(path.as_ref()).await?);
         self.run(stream, intake, tokio::io::sink()).await
     }
 
@@ -164,7 +173,7 @@ where
         stream: impl Stream<Item = Result<Frame, E>>,
         writer: impl AsyncWrite,
     ) -> Result<DataUpload, Error> {
-        let intake = Intake::new(self.settings.clone(), Nowhere);
+        let intake = self.options.intake(Nowhere);
         self.run(stream, intake, writer).await
     }
 
@@ -174,31 +183,26 @@ where
         mut intake: Intake<T>,
         writer: impl AsyncWrite,
     ) -> Result<T, Error> {
-        let Self { settings, mut on_header, mut on_progress, canceled } = self;
+        let Self { options, mut on_header, mut on_progress, canceled } = self;
         let (mut stream, mut writer, mut canceled) = (pin!(stream), pin!(writer), pin!(canceled));
         let feeding = async {
             while !intake.has_all_pieces() {
-                let frame = tokio::select! {
-                    biased;
-                    _ = &mut canceled => return Err(Error::Canceled),
-                    frame = stream.next() => frame.map(|frame| frame.map_err(Error::transport)),
-                    error = intake.watch() => return Err(error),
+                let next = async {
+                    let frame = unless(canceled.as_mut(), stream.next()).await?;
+                    frame.transpose().map_err(Error::transport)
                 };
-                let Some(frame) = frame.transpose()? else {
-                    break;
-                };
-                intake.feed(frame.clone()).await?;
+                let Some(frame) = intake.take(next).await? else { break };
                 match frame {
                     Frame::Header(header) => on_header(header).map_err(|reason| Error::denied(&reason))?,
                     Frame::Piece(piece) if !piece.data().is_empty() => {
-                        write(writer.as_mut(), piece.data(), settings.stall_timeout, canceled.as_mut()).await?;
+                        write(writer.as_mut(), piece.data(), options.stall_timeout, canceled.as_mut()).await?;
                         intake.reset_timer();
                     }
                     _ => {}
                 }
                 intake.progress().map(&mut on_progress);
             }
-            guarded(writer.flush(), settings.stall_timeout, canceled).await
+            guarded(writer.flush(), options.stall_timeout, canceled).await
         };
         let span = tracing::info_span!("receive");
         match tracing::Instrument::instrument(feeding, span).await {
@@ -233,6 +237,6 @@ async fn guarded<T>(
 
 impl<H, P, C> fmt::Debug for Receiver<H, P, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Receiver").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("Receiver").field("options", &self.options).finish_non_exhaustive()
     }
 }

@@ -86,9 +86,9 @@ impl Error {
 
     /// What the peer is told. Local paths stay out of it.
     pub(super) fn reason(&self) -> String {
-        match self.source().and_then(|source| source.downcast_ref::<std::io::Error>()) {
-            Some(cause) => format!("{self}: {}", cause.kind()),
-            None => self.to_string(),
+        match self {
+            Self::Transfer(error) => error.in_words(),
+            other => other.to_string(),
         }
     }
 }

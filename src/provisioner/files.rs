@@ -3,6 +3,7 @@
 use std::{future::pending, path::Path, time::Duration};
 
 use bytes::Bytes;
+use futures::stream;
 use prost::Message;
 use tokio::time::timeout;
 
@@ -13,9 +14,9 @@ use super::{
     modules, wire,
 };
 use crate::{
-    one_way::{Receiver, Sent},
+    one_way::Sent,
     protocol::{Frame, Payload, UploadType},
-    receive::{Intake, VerifiedFile},
+    receive::{Destination, FileDestination, Intake, MemoryDestination, VerifiedFile},
     runtime::{FAREWELL_TIMEOUT, Watchdog},
     upload::Upload,
 };
@@ -86,7 +87,7 @@ impl Files {
     ///
     /// If the server has no such file, the transport fails or stalls, or verification fails.
     pub async fn download(&self, connection: &mut Connection, file_id: &str) -> Result<Payload, Error> {
-        self.download_with(connection, file_id, self.receiver().intake()).await
+        self.download_with(connection, file_id, MemoryDestination::default()).await
     }
 
     /// Calls `DownloadFile`, into a file that appears at `path` only when it is verified.
@@ -100,7 +101,7 @@ impl Files {
         file_id: &str,
         path: impl AsRef<Path>,
     ) -> Result<VerifiedFile, Error> {
-        self.download_with(connection, file_id, self.receiver().intake_file(path).await?).await
+        self.download_with(connection, file_id, FileDestination::create(path.as_ref()).await?).await
     }
 
     /// Answers a call of [`drpc::UPLOAD_FILE`]: receives the tarball into `path`, or else into
@@ -119,7 +120,7 @@ impl Files {
     ) -> Result<(), Error> {
         let result = async {
             let mut endpoint = self.endpoint(&mut call);
-            let intake = modules::intake(modules::settings(self.stall_timeout, None), path).await?;
+            let intake = modules::intake(path, self.stall_timeout, None).await?;
             let modules = receive(&mut endpoint, intake).await?;
             store(modules).await.map_err(|reason| crate::Error::denied(&reason))?;
             endpoint.queue(Bytes::new());
@@ -162,13 +163,18 @@ impl Files {
         call.conclude(result).await
     }
 
-    async fn download_with<T>(&self, connection: &mut Connection, id: &str, intake: Intake<T>) -> Result<T, Error> {
+    async fn download_with<T>(
+        &self,
+        connection: &mut Connection,
+        id: &str,
+        destination: impl Destination<Output = T> + 'static,
+    ) -> Result<T, Error> {
         let request = wire::FileRequest { file_id: id.to_owned(), upload_type: UploadType::MODULE_FILES.into() };
         let mut call = connection.invoke(drpc::DOWNLOAD_FILE)?;
         let mut endpoint = self.endpoint(&mut call);
         endpoint.queue(request.encode_to_vec().into());
         endpoint.queue_close();
-        let result = receive(&mut endpoint, intake).await;
+        let result = receive(&mut endpoint, modules::intake_to(destination, self.stall_timeout, None)).await;
         drop(endpoint);
         hang_up(call).await;
         result
@@ -182,10 +188,6 @@ impl Files {
     fn endpoint<'a>(&self, call: &'a mut Call<'_>) -> CallEndpoint<'a> {
         let (sink, stream) = call.halves();
         Endpoint::new(sink, stream, self.stall_timeout)
-    }
-
-    fn receiver(&self) -> Receiver {
-        Receiver::with_settings(modules::settings(self.stall_timeout, None))
     }
 }
 
@@ -206,27 +208,12 @@ async fn send(endpoint: &mut CallEndpoint<'_>, upload: Upload) -> Result<Option<
     }
 }
 
-async fn receive<T>(endpoint: &mut CallEndpoint<'_>, mut intake: Intake<T>) -> Result<T, Error> {
-    intake.reset_timer();
-    let feeding = async {
-        while !intake.has_all_pieces() {
-            let message = tokio::select! {
-                biased;
-                message = endpoint.receive() => message?,
-                error = intake.watch() => return Err(error.into()),
-            };
-            let Some(message) = message else { break };
-            modules::feed(&mut intake, Frame::decode(message)?).await?;
-        }
-        Ok(())
-    };
-    match feeding.await {
-        Ok(()) => Ok(intake.finish().await?),
-        Err(error) => {
-            modules::discard(intake).await;
-            Err(error)
-        }
-    }
+async fn receive<T>(endpoint: &mut CallEndpoint<'_>, intake: Intake<T>) -> Result<T, Error> {
+    let frames = stream::try_unfold(endpoint, |endpoint| async move {
+        let Some(message) = endpoint.receive().await? else { return Ok(None) };
+        Ok(Some((modules::checked(Frame::decode(message)?)?, endpoint)))
+    });
+    intake.drain(frames).await
 }
 
 /// The outcome is settled, so a Close that fails costs only the connection.

@@ -9,7 +9,7 @@ use super::Error;
 use crate::{
     error::Task,
     protocol::{Digest, Frame, Limit, Limits, Payload, Split, Verified},
-    receive::{Destination, FileDestination, Intake, MemoryDestination, Settings, VerifiedFile},
+    receive::{Destination, FileDestination, Intake, MemoryDestination, Terms, VerifiedFile},
     upload::Upload,
 };
 
@@ -49,27 +49,39 @@ pub(super) fn for_coder(upload: &Upload) -> Result<Upload, Error> {
     Ok(upload.with_split(Split::coder())?)
 }
 
-pub(super) fn settings(stall_timeout: Duration, expected_digest: Option<Digest>) -> Settings {
+/// An intake that holds a peer to Coder's rules.
+pub(super) fn intake_to<T>(
+    destination: impl Destination<Output = T> + 'static,
+    stall_timeout: Duration,
+    expected_digest: Option<Digest>,
+) -> Intake<T> {
     // The endpoint has judged each real message, and inline modules would be too large as a piece.
-    Settings { limits: Limits::coder().max_message_size(usize::MAX), expected_digest, stall_timeout }
+    let terms = Terms { limits: Limits::coder().max_message_size(usize::MAX), expected_digest };
+    Intake::new(terms, stall_timeout, Box::new(destination))
 }
 
 /// An intake into `path`, or else into memory.
-pub(super) async fn intake(settings: Settings, path: Option<&Path>) -> Result<Intake<Modules>, Error> {
+pub(super) async fn intake(
+    path: Option<&Path>,
+    timeout: Duration,
+    digest: Option<Digest>,
+) -> Result<Intake<Modules>, Error> {
     Ok(match path {
-        Some(path) => {
-            Intake::new(settings, ModulesDestination(Box::new(FileDestination::create(path).await?), Modules::File))
-        }
-        None => Intake::new(settings, ModulesDestination(Box::new(MemoryDestination::default()), Modules::Memory)),
+        Some(path) => intake_to(
+            ModulesDestination(Box::new(FileDestination::create(path).await?), Modules::File),
+            timeout,
+            digest,
+        ),
+        None => intake_to(ModulesDestination(Box::<MemoryDestination>::default(), Modules::Memory), timeout, digest),
     })
 }
 
-/// Feeds a frame, and refuses a header for anything but module files.
-pub(super) async fn feed<T>(intake: &mut Intake<T>, frame: Frame) -> Result<(), Error> {
+/// Refuses a header for anything but module files.
+pub(super) fn checked(frame: Frame) -> Result<Frame, Error> {
     if let Frame::Header(header) = &frame {
         Error::check_type(header.upload_type())?;
     }
-    Ok(intake.feed(frame).await?)
+    Ok(frame)
 }
 
 /// Waits until the intake's temporary file is gone.

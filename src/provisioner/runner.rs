@@ -111,8 +111,7 @@ where
         Error::check_size("the init request", request.encoded_len() as u64)?;
 
         let endpoint = self.endpoint.take().ok_or(Error::Aborted)?;
-        let settings = modules::settings(self.stall_timeout, None);
-        let mut intake = match modules::intake(settings, path.as_deref().filter(|_| !omit)).await {
+        let mut intake = match modules::intake(path.as_deref().filter(|_| !omit), self.stall_timeout, None).await {
             Ok(intake) => intake,
             Err(error) => {
                 self.endpoint = Some(endpoint);
@@ -275,24 +274,32 @@ where
 
     /// Feeds `intake` until `InitComplete`.
     async fn init(&mut self, intake: &mut Intake<Modules>, omit: bool) -> Result<(wire::InitComplete, Bytes), Error> {
-        loop {
-            let (answer, message) = tokio::select! {
-                biased;
-                error = intake.watch() => return Err(error.into()),
-                next = self.next() => next?,
-            };
-            let frame = match answer {
-                Answer::Init(complete) if complete.error.is_empty() && self.endpoint.is_uploading() => {
-                    return Err(Error::EarlyAnswer);
-                }
-                Answer::Init(complete) => return Ok((complete, message)),
-                Answer::DataUpload(_) | Answer::ChunkPiece(_) if omit => return Err(Error::ModulesNotOmitted),
-                Answer::DataUpload(header) => Frame::Header(DataUpload::from_wire(&header)?),
-                Answer::ChunkPiece(piece) => Frame::Piece(ChunkPiece::from_wire(piece, message.len())?),
-                other => return Err(Error::unexpected("InitComplete", other.name())),
-            };
-            modules::feed(intake, frame).await?;
-        }
+        let mut completion = None;
+        while intake.take(self.next_frame(omit, &mut completion)).await?.is_some() {}
+        Ok(completion.ok_or(crate::Error::Disconnected)?)
+    }
+
+    /// The next frame of the modules, or none once `InitComplete` has been put into `completion`.
+    async fn next_frame(
+        &mut self,
+        omit: bool,
+        completion: &mut Option<(wire::InitComplete, Bytes)>,
+    ) -> Result<Option<Frame>, Error> {
+        let (answer, message) = self.next().await?;
+        let frame = match answer {
+            Answer::Init(complete) if complete.error.is_empty() && self.endpoint.is_uploading() => {
+                return Err(Error::EarlyAnswer);
+            }
+            Answer::Init(complete) => {
+                *completion = Some((complete, message));
+                return Ok(None);
+            }
+            Answer::DataUpload(_) | Answer::ChunkPiece(_) if omit => return Err(Error::ModulesNotOmitted),
+            Answer::DataUpload(header) => Frame::Header(DataUpload::from_wire(&header)?),
+            Answer::ChunkPiece(piece) => Frame::Piece(ChunkPiece::from_wire(piece, message.len())?),
+            other => return Err(Error::unexpected("InitComplete", other.name())),
+        };
+        modules::checked(frame).map(Some)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt};
+use futures::{Sink, Stream, TryStreamExt, stream};
 use prost::{Message, encoding::encoded_len_varint};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -21,7 +21,6 @@ use super::{
 use crate::{
     error::BoxError,
     protocol::{Digest, Frame, plain_text},
-    receive::Intake,
     runtime::STALL_TIMEOUT,
     upload::Upload,
 };
@@ -210,37 +209,20 @@ where
 
     async fn receive_modules(&mut self, provisioner: &mut impl Provisioner, digest: Digest) -> Result<Modules, Error> {
         let path = provisioner.modules_path(&self.config);
-        let settings = modules::settings(self.server.stall_timeout, Some(digest));
-        let mut intake = modules::intake(settings, path.as_deref()).await?;
-        match self.feed(&mut intake).await {
-            Ok(()) => Ok(intake.finish().await?),
-            Err(error) => {
-                modules::discard(intake).await;
-                Err(error)
-            }
-        }
-    }
-
-    async fn feed(&mut self, intake: &mut Intake<Modules>) -> Result<(), Error> {
-        intake.reset_timer();
-        while !intake.has_all_pieces() {
-            let message = tokio::select! {
-                biased;
-                message = self.endpoint.receive() => message?,
-                error = intake.watch() => return Err(error.into()),
-            };
-            let Some(message) = message else { break };
+        let intake = modules::intake(path.as_deref(), self.server.stall_timeout, Some(digest)).await?;
+        let frames = stream::try_unfold(&mut self.endpoint, |endpoint| async move {
+            let Some(message) = endpoint.receive().await? else { return Ok(None) };
             match Ask::parse(&message)? {
-                Ask::File(file) => modules::feed(intake, Frame::from_wire(file, message.len())?).await?,
+                Ask::File(file) => Ok(Some((modules::checked(Frame::from_wire(file, message.len())?)?, endpoint))),
                 // The RPC must still end, since there is no telling whether more pieces follow.
                 Ask::Cancel(()) => {
-                    self.endpoint.farewell(Answer::Init(wire::InitComplete::failed(CANCELED)).into_bytes()).await;
-                    return Err(crate::Error::Canceled.into());
+                    endpoint.farewell(Answer::Init(wire::InitComplete::failed(CANCELED)).into_bytes()).await;
+                    Err(crate::Error::Canceled.into())
                 }
-                other => return Err(Error::unexpected("a file message", other.name())),
+                other => Err(Error::unexpected("a file message", other.name())),
             }
-        }
-        Ok(())
+        });
+        intake.drain(frames).await
     }
 
     /// Returns the error for `InitComplete`, if the pieces stopped short.

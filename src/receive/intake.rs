@@ -1,30 +1,24 @@
-use std::{fmt, future::pending, time::Duration};
+use std::{fmt, future::pending, pin::pin, time::Duration};
 
-use futures::FutureExt;
+use futures::{FutureExt, Stream, TryStreamExt};
+use tokio::task::coop::unconstrained;
 
-use super::{Destination, Pipeline};
+use super::{Destination, pipeline::Pipeline};
 use crate::{
     error::Error,
-    protocol::{Assembly, DataUpload, Digest, Frame, Limit, Limits, ProtocolError},
-    runtime::{STALL_TIMEOUT, Watchdog},
+    protocol::{Assembly, ChunkPiece, DataUpload, Digest, Frame, Limit, Limits, ProtocolError},
+    runtime::Watchdog,
     upload::Progress,
 };
 
-/// What every receiver can be told.
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
+/// Which payloads a receiver takes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Terms {
     pub(crate) limits: Limits,
     pub(crate) expected_digest: Option<Digest>,
-    pub(crate) stall_timeout: Duration,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { limits: Limits::default(), expected_digest: None, stall_timeout: STALL_TIMEOUT }
-    }
-}
-
-impl Settings {
+impl Terms {
     pub(crate) fn open(&self, header: DataUpload, size_limit: Limit) -> Result<Assembly, ProtocolError> {
         let assembly = Assembly::new(header, &self.limits, size_limit)?;
         match self.expected_digest {
@@ -60,7 +54,7 @@ impl Settings {
 /// # assert_eq!(payload.to_bytes(), "modules"); Ok(()) }
 /// ```
 pub struct Intake<T> {
-    settings: Settings,
+    terms: Terms,
     stage: Stage<T>,
     watchdog: Watchdog,
 }
@@ -71,13 +65,34 @@ enum Stage<T> {
     Failed,
 }
 
-impl<T> Intake<T> {
-    pub(crate) fn new(settings: Settings, destination: impl Destination<Output = T> + 'static) -> Self {
-        Self {
-            watchdog: Watchdog::new(settings.stall_timeout),
-            settings,
-            stage: Stage::ExpectHeader(Box::new(destination)),
+impl<T> Stage<T> {
+    async fn settle(&mut self) -> Result<(), Error> {
+        match self {
+            Self::ExpectPieces(pipeline) => pipeline.settle().await,
+            Self::ExpectHeader(_) => pending().await,
+            Self::Failed => Err(Error::Canceled),
         }
+    }
+
+    async fn failure(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.settle().await {
+                return error;
+            }
+        }
+    }
+}
+
+impl<T> Intake<T> {
+    pub(crate) fn new(terms: Terms, stall_timeout: Duration, destination: Box<dyn Destination<Output = T>>) -> Self {
+        Self { terms, stage: Stage::ExpectHeader(destination), watchdog: Watchdog::new(stall_timeout) }
+    }
+
+    /// For a payload whose header has been agreed elsewhere, by a caller who keeps the time.
+    pub(crate) fn opened(assembly: Assembly, destination: Box<dyn Destination<Output = T>>) -> Self {
+        let stage = Stage::ExpectPieces(Box::new(Pipeline::new(assembly, destination)));
+        let terms = Terms { limits: Limits::default().max_message_size(usize::MAX), expected_digest: None };
+        Self { terms, stage, watchdog: Watchdog::new(Duration::MAX) }
     }
 
     /// Takes the next frame, and waits while too many bytes are still being hashed or written.
@@ -103,7 +118,7 @@ impl<T> Intake<T> {
     ///
     /// It is cancel safe, and meant to be one branch of a `select!`.
     pub async fn failure(&mut self) -> Error {
-        let error = self.watch().await;
+        let error = self.watchdog.guard(self.stage.failure(), pending::<()>()).await.unwrap_or_else(Error::from);
         self.stage = Stage::Failed;
         error
     }
@@ -140,27 +155,66 @@ impl<T> Intake<T> {
         self.assembly().map(Assembly::header)
     }
 
-    /// Starts the stall timer, where the header is due at once.
+    /// For time that was not the peer's to answer for.
     pub(crate) fn reset_timer(&mut self) {
         self.watchdog.reset();
     }
 
-    /// Like `failure`, but leaves it to the caller to `abandon`.
-    pub(crate) async fn watch(&mut self) -> Error {
-        loop {
-            let settled = async {
-                match &mut self.stage {
-                    Stage::ExpectPieces(pipeline) => pipeline.settle().await,
-                    Stage::ExpectHeader(_) => pending().await,
-                    Stage::Failed => Err(Error::Canceled),
-                }
-            };
+    /// Waits for `next`, unless the transfer fails first, and feeds the frame that it yields.
+    pub(crate) async fn take<E: From<Error>>(
+        &mut self,
+        next: impl Future<Output = Result<Option<Frame>, E>>,
+    ) -> Result<Option<Frame>, E> {
+        let stage = &mut self.stage;
+        let next = async {
             tokio::select! {
                 biased;
-                result = settled => if let Err(error) = result { return error },
-                halt = self.watchdog.expired() => return halt.into(),
+                frame = next => frame,
+                // Unconstrained, so that a peer that floods `next` cannot starve it.
+                error = unconstrained(stage.failure()) => Err(error.into()),
+            }
+        };
+        let Some(frame) = self.watchdog.guard(next, pending::<()>()).await.map_err(Error::from)?? else {
+            return Ok(None);
+        };
+        self.advance(frame.clone()).await?;
+        Ok(Some(frame))
+    }
+
+    /// Takes frames up to the last piece, and releases the payload. The first is due at once.
+    pub(crate) async fn drain<E: From<Error>>(mut self, frames: impl Stream<Item = Result<Frame, E>>) -> Result<T, E> {
+        let mut frames = pin!(frames);
+        self.watchdog.reset();
+        while !self.has_all_pieces() {
+            match self.take(frames.try_next()).await {
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(error) => {
+                    self.abandon(Error::Canceled).await;
+                    return Err(error);
+                }
             }
         }
+        Ok(self.finish().await?)
+    }
+
+    /// Takes a piece without waiting, for a caller whose window bounds what is in flight.
+    pub(crate) fn admit(&mut self, piece: ChunkPiece) -> Result<(), Error> {
+        let Stage::ExpectPieces(pipeline) = &mut self.stage else { return Err(Error::Canceled) };
+        Ok(pipeline.push(piece)?)
+    }
+
+    /// Waits until one more piece is checked and written. Cancel safe.
+    pub(crate) async fn settle(&mut self) -> Result<(), Error> {
+        self.stage.settle().await
+    }
+
+    pub(crate) fn settled_bytes(&self) -> u64 {
+        self.assembly().map_or(0, Assembly::settled_bytes)
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        !matches!(&self.stage, Stage::ExpectPieces(pipeline) if !pipeline.is_idle())
     }
 
     /// Fails with `error`, and waits until the temporary file is gone.
@@ -185,7 +239,7 @@ impl<T> Intake<T> {
         };
         let len = frame.encoded_len();
         let piece = Assembly::expect_piece(frame)?;
-        self.settings.limits.check_message(len)?;
+        self.terms.limits.check_message(len)?;
         let is_progress = !piece.data().is_empty();
         pipeline.push(piece)?;
         if !is_progress {
@@ -210,7 +264,7 @@ impl<T> Intake<T> {
             return Err(Error::Canceled);
         };
         let header = Assembly::expect_header(frame)?;
-        let assembly = self.settings.open(header, destination.size_limit())?;
+        let assembly = self.terms.open(header, destination.size_limit())?;
         tracing::debug!(digest = %header.digest(), size = header.size(), pieces = header.pieces(), "header accepted");
         if let Stage::ExpectHeader(destination) = std::mem::replace(&mut self.stage, Stage::Failed) {
             self.stage = Stage::ExpectPieces(Box::new(Pipeline::new(assembly, destination)));

@@ -10,5 +10,4 @@ mod tests;
 pub use destination::VerifiedFile;
 pub(crate) use destination::{Destination, FileDestination, MemoryDestination, Nowhere};
 pub use intake::Intake;
-pub(crate) use intake::Settings;
-pub(crate) use pipeline::Pipeline;
+pub(crate) use intake::Terms;

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     error::{Error, Task},
     protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Hasher, Indexer, Limit, Offer, State, TwoWay},
-    receive::{Destination, Pipeline, Settings},
+    receive::{Destination, Intake, Terms},
     runtime::blocking,
     upload::{FileSource, Progress, READ_SIZE, Source, index},
 };
@@ -23,12 +23,12 @@ const REHASH_MEMORY: u64 = 6 * READ_SIZE as u64;
 pub(crate) async fn accept<T>(
     conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
-    (settings, size_limit, budget): (&Settings, Limit, &Budget),
+    (terms, size_limit, budget): (&Terms, Limit, &Budget),
     landing: impl Future<Output = Result<Landing<T>, Error>>,
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<(T, Outcome), Error> {
-    let assembly = settings.open(offer.header, size_limit)?;
-    decide::check_offer(&offer, &settings.limits)?;
+    let assembly = terms.open(offer.header, size_limit)?;
+    decide::check_offer(&offer, &terms.limits)?;
     conversation.progress();
     let (output, start) = match conversation.busy_with(landing).await? {
         Landing::Present(output) => (output, None),
@@ -42,12 +42,12 @@ pub(crate) async fn accept<T>(
                     }
                 };
             let start = state.received();
-            let mut pipeline = Pipeline::new(assembly, destination);
-            if let Err(error) = take_pieces(conversation, offer, &mut state, &mut pipeline, &mut lease, tally).await {
-                return Err(pipeline.abandon(error).await);
+            let mut intake = Intake::opened(assembly, destination);
+            if let Err(error) = take_pieces(conversation, offer, &mut state, &mut intake, &mut lease, tally).await {
+                return Err(intake.abandon(error).await);
             }
             drop(lease);
-            (conversation.busy_to_the_end(pipeline.finish()).await?, Some(start))
+            (conversation.busy_to_the_end(intake.finish()).await?, Some(start))
         }
     };
     conversation.send_last(Control::Receipt { digest: offer.header.digest(), already_present: start.is_none() }).await;
@@ -104,25 +104,25 @@ async fn take_pieces<T>(
     conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
     state: &mut ExpectPieces,
-    pipeline: &mut Pipeline<T>,
+    intake: &mut Intake<T>,
     lease: &mut Lease,
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<(), Error> {
     let mut expanding: FuturesOrdered<Task<ChunkPiece>> = FuturesOrdered::new();
     tally.reached(state.received(), offer.header);
     let error = loop {
-        let working = !pipeline.is_idle() || !expanding.is_empty();
-        if pipeline.assembly().has_all_pieces() && !working {
+        let working = !intake.is_idle() || !expanding.is_empty();
+        if intake.has_all_pieces() && !working {
             return Ok(());
         }
         tokio::select! {
             biased;
-            settled = pipeline.settle() => {
+            settled = intake.settle() => {
                 settled?;
                 conversation.progress();
-                tally.reached(pipeline.assembly().settled_bytes(), offer.header);
+                tally.reached(intake.settled_bytes(), offer.header);
             }
-            Some(piece) = expanding.next() => pipeline.push(piece?)?,
+            Some(piece) = expanding.next() => intake.admit(piece?)?,
             arrival = next_arrival(conversation, state, working) => match arrival {
                 Ok(Some(Arrival { piece, len, compressed })) => {
                     tally.moved(len as u64);
@@ -135,7 +135,7 @@ async fn take_pieces<T>(
                 Err(error) => break error,
             },
         }
-        let consumed = pipeline.assembly().settled_bytes();
+        let consumed = intake.settled_bytes();
         if conversation.is_drained() {
             let window = lease.window(offer.piece_len(0), state.promised(consumed));
             if let Some(grant) = state.grant(consumed, window) {
@@ -145,7 +145,7 @@ async fn take_pieces<T>(
     };
     // What did arrive is worth keeping for the next attempt.
     while let Some(piece) = expanding.next().await {
-        pipeline.push(piece?)?;
+        intake.admit(piece?)?;
     }
     Err(error)
 }

@@ -2,22 +2,20 @@ use std::{
     fmt,
     future::{Pending, pending},
     path::Path,
-    pin::pin,
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, Stream};
+use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Tally, Timeouts, accept, retry,
-    retry::{DEFAULT_RETRIES, Retry},
-    sender::once,
+    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Tally, Timeouts, accept,
+    retry::{Attempt, DEFAULT_RETRIES, once, persist},
 };
 use crate::{
     error::{BoxError, Error},
     protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
-    receive::{Settings, VerifiedFile},
+    receive::{Terms, VerifiedFile},
     upload::Progress,
 };
 
@@ -41,8 +39,8 @@ pub struct Receiver<H = fn(DataUpload) -> Result<(), String>, P = fn(Progress), 
 
 #[derive(Debug, Clone)]
 struct Options {
-    settings: Settings,
-    busy_timeout: Duration,
+    terms: Terms,
+    timeouts: Timeouts,
     window: u64,
     retries: u32,
     wait: Duration,
@@ -52,8 +50,8 @@ struct Options {
 impl Default for Receiver {
     fn default() -> Self {
         let options = Options {
-            settings: Settings::default(),
-            busy_timeout: Timeouts::default().busy,
+            terms: Terms::default(),
+            timeouts: Timeouts::default(),
             window: DEFAULT_WINDOW,
             retries: DEFAULT_RETRIES,
             wait: Duration::ZERO,
@@ -78,13 +76,13 @@ where
 {
     /// What the receiver is willing to take. A pull asks for pieces that fit its message size.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.options.settings.limits = limits;
+        self.options.terms.limits = limits;
         self
     }
 
     /// Refuses any other payload, at its offer.
     pub fn expected_digest(mut self, digest: Digest) -> Self {
-        self.options.settings.expected_digest = Some(digest);
+        self.options.terms.expected_digest = Some(digest);
         self
     }
 
@@ -101,13 +99,13 @@ where
     ///
     /// A busy peer speaks once a second, so keep it above that.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
-        self.options.settings.stall_timeout = timeout;
+        self.options.timeouts.stall = timeout;
         self
     }
 
     /// As [`Sender::busy_timeout`](super::Sender::busy_timeout).
     pub fn busy_timeout(mut self, timeout: Duration) -> Self {
-        self.options.busy_timeout = timeout;
+        self.options.timeouts.busy = timeout;
         self
     }
 
@@ -212,57 +210,70 @@ where
         E: Into<BoxError>,
         ConnectError: Into<BoxError>,
     {
-        let Options { settings, wait, compress, .. } = &self.options;
+        let Options { terms, wait, compress, .. } = &self.options;
         let pull =
-            Pull { digest, max_message_size: settings.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
+            Pull { digest, max_message_size: terms.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
         let path = path.as_ref();
         self.expected_digest(digest).run(connect, Some(pull), Limit::FileSize, |offer| Landing::file(path, offer)).await
     }
 
     async fn run<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
         self,
-        mut connect: impl FnMut() -> F,
+        connect: impl FnMut() -> F,
         pull: Option<Pull>,
         size_limit: Limit,
-        mut landing: impl FnMut(Offer) -> L,
+        landing: impl FnMut(Offer) -> L,
     ) -> Result<(T, Outcome), Error>
     where
         F: Future<Output = Result<(Si, St), ConnectError>>,
         L: Future<Output = Result<Landing<T>, Error>>,
     {
-        let Self { options, mut on_header, on_progress, canceled } = self;
-        let timeouts =
-            Timeouts { stall: options.settings.stall_timeout, busy: options.busy_timeout.saturating_add(options.wait) };
-        let (mut tally, mut canceled) = (Tally::new(on_progress), pin!(canceled.fuse()));
-        let (mut retry, budget) = (Retry::new(options.retries), Budget::new(options.window, options.window));
-        let span = tracing::info_span!("receive_two_way");
-        loop {
-            let attempt = async {
-                let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
-                let mut conversation = Conversation::new(sink, stream, timeouts, canceled.as_mut());
-                if let Some(pull) = pull {
-                    conversation.queue(Control::Pull(pull));
-                    conversation.progress();
-                }
-                let result = match conversation.next_frame().await {
-                    Ok(Frame::TwoWay(TwoWay(Control::Offer(offer)))) => {
-                        let landing = async {
-                            on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
-                            landing(offer).await
-                        };
-                        accept(&mut conversation, offer, (&options.settings, size_limit, &budget), landing, &mut tally)
-                            .await
-                    }
-                    Ok(other) => Err(other.unexpected("a two-way offer").into()),
-                    Err(error) => Err(error),
-                };
-                conversation.conclude(result).await
-            };
-            match attempt.instrument(span.clone()).await {
-                Ok(received) => return Ok(received),
-                Err(error) => retry.pause(error, tally.furthest(), canceled.as_mut()).await?,
-            }
+        let Self { options, on_header, on_progress, canceled } = self;
+        let timeouts = Timeouts { busy: options.timeouts.busy.saturating_add(options.wait), ..options.timeouts };
+        let patience = (options.retries, timeouts);
+        let accepting = Accepting { options, pull, size_limit, on_header, landing };
+        persist(accepting, connect, patience, on_progress, canceled)
+            .instrument(tracing::info_span!("receive_two_way"))
+            .await
+    }
+}
+
+struct Accepting<H, L> {
+    options: Options,
+    pull: Option<Pull>,
+    size_limit: Limit,
+    on_header: H,
+    landing: L,
+}
+
+impl<T, H, L, F> Attempt for Accepting<H, L>
+where
+    H: FnMut(DataUpload) -> Result<(), String>,
+    L: FnMut(Offer) -> F,
+    F: Future<Output = Result<Landing<T>, Error>>,
+{
+    type Output = (T, Outcome);
+
+    async fn make(
+        &mut self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        tally: &mut Tally<impl FnMut(Progress)>,
+    ) -> Result<(T, Outcome), Error> {
+        let Self { options, pull, size_limit, on_header, landing } = self;
+        if let Some(pull) = *pull {
+            conversation.queue(Control::Pull(pull));
+            conversation.progress();
         }
+        let offer = match conversation.next_frame().await? {
+            Frame::TwoWay(TwoWay(Control::Offer(offer))) => offer,
+            other => return Err(other.unexpected("a two-way offer").into()),
+        };
+        let landing = async {
+            on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
+            landing(offer).await
+        };
+        let budget = Budget::new(options.window, options.window);
+        accept(conversation, offer, (&options.terms, *size_limit, &budget), landing, tally).await
     }
 }
 

@@ -1,20 +1,20 @@
 use std::{
     fmt,
-    future::{Pending, pending, ready},
-    pin::pin,
+    future::{Pending, pending},
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, Stream};
+use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Conversation, Outcome, Tally, Timeouts, offer, retry,
-    retry::{DEFAULT_RETRIES, Retry},
+    Conversation, FrameSink, FrameStream, Outcome, Tally, Timeouts, offer,
+    retry::{Attempt, DEFAULT_RETRIES, once, persist},
 };
 use crate::{
+    disk,
     error::{BoxError, Error},
-    protocol::Frame,
+    protocol::{Frame, TransferId},
     upload::{Progress, Upload},
 };
 
@@ -121,7 +121,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     /// [retries](Self::retries) are used up.
     pub async fn send_with_retry<F, Si, St, E, ConnectError>(
         self,
-        mut connect: impl FnMut() -> F,
+        connect: impl FnMut() -> F,
         upload: &Upload,
     ) -> Result<Outcome, Error>
     where
@@ -132,28 +132,28 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         ConnectError: Into<BoxError>,
     {
         let Options { timeouts, retries, compress } = self.options;
-        let (mut tally, mut canceled) = (Tally::new(self.on_progress), pin!(self.canceled.fuse()));
-        let (mut retry, id) = (Retry::new(retries), crate::disk::new_transfer_id());
+        let offering = Offering { upload, id: disk::new_transfer_id(), compress };
         let span = tracing::info_span!("send_two_way", digest = %upload.digest(), size = upload.size());
-        loop {
-            let attempt = async {
-                let (sink, stream) = retry::connect(connect(), timeouts.stall, canceled.as_mut()).await?;
-                let mut conversation = Conversation::new(sink, stream, timeouts, canceled.as_mut());
-                let result = offer(&mut conversation, upload, id, compress, &mut tally).await;
-                conversation.conclude(result).await
-            };
-            match attempt.instrument(span.clone()).await {
-                Ok(outcome) => return Ok(outcome),
-                Err(error) => retry.pause(error, tally.furthest(), canceled.as_mut()).await?,
-            }
-        }
+        persist(offering, connect, (retries, timeouts), self.on_progress, self.canceled).instrument(span).await
     }
 }
 
-/// A way to connect that has only the one session.
-pub(super) fn once<Si, St>(sink: Si, stream: St) -> impl FnMut() -> std::future::Ready<Result<(Si, St), Error>> {
-    let mut session = Some((sink, stream));
-    move || ready(session.take().ok_or(Error::Disconnected))
+struct Offering<'a> {
+    upload: &'a Upload,
+    id: TransferId,
+    compress: bool,
+}
+
+impl Attempt for Offering<'_> {
+    type Output = Outcome;
+
+    async fn make(
+        &mut self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        tally: &mut Tally<impl FnMut(Progress)>,
+    ) -> Result<Outcome, Error> {
+        offer(conversation, self.upload, self.id, self.compress, tally).await
+    }
 }
 
 impl<P, C> fmt::Debug for Sender<P, C> {

@@ -10,4 +10,4 @@ pub(crate) use buffers::{Buffer, Buffers};
 pub(crate) use duplex::{Duplex, Traffic};
 pub(crate) use halt::Halt;
 pub(crate) use lane::{Lane, Task, blocking, lock, offload};
-pub(crate) use watchdog::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog};
+pub(crate) use watchdog::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog, unless};

@@ -1,6 +1,9 @@
 use std::{future::pending, time::Duration};
 
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    task::coop::unconstrained,
+    time::{Instant, sleep_until},
+};
 
 use super::Halt;
 
@@ -47,11 +50,12 @@ impl Watchdog {
     /// Waits for `work`, a stall or `canceled`, whichever comes first.
     pub(crate) async fn guard<T>(&self, work: impl Future<Output = T>, canceled: impl Future) -> Result<T, Halt> {
         tokio::select! {
-            biased;
-            _ = canceled => Err(Halt::Canceled),
-            done = work => Ok(done),
-            halt = self.expired() => Err(halt),
-        }
+                    biased;
+                    _ = canceled => Err(Halt::Canceled),
+                    done = work => Ok(done),
+                    // Unconstrained, so that work that is never idle cannot starve the timer.
+        halt = unconstrained(self.expired()) => Err(halt),
+                }
     }
 
     pub(crate) async fn expired(&self) -> Halt {
@@ -61,4 +65,9 @@ impl Watchdog {
         }
         Halt::Stalled(self.timeout)
     }
+}
+
+/// Waits for `work`, unless `canceled` comes first.
+pub(crate) async fn unless<T>(canceled: impl Future, work: impl Future<Output = T>) -> Result<T, Halt> {
+    Watchdog::new(Duration::MAX).guard(work, canceled).await
 }

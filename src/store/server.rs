@@ -12,7 +12,7 @@ use crate::{
         Control, DataUpload, Digest, Frame, Limit, Limits, MESSAGE_OVERHEAD, MIB, Offer, Pull, Reason, Refusal, Split,
         TwoWay,
     },
-    receive::Settings,
+    receive::Terms,
     resumable,
     resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Tally, Timeouts},
 };
@@ -36,7 +36,7 @@ pub enum Request {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Server {
-    settings: Settings,
+    terms: Terms,
     timeouts: Timeouts,
     connections: Arc<Semaphore>,
     budget: Arc<Budget>,
@@ -46,7 +46,7 @@ pub struct Server {
 impl Default for Server {
     fn default() -> Self {
         Self {
-            settings: Settings::default(),
+            terms: Terms::default(),
             timeouts: Timeouts::default(),
             connections: Arc::new(Semaphore::new(256)),
             budget: Arc::new(Budget::new(DEFAULT_MEMORY_BUDGET, DEFAULT_WINDOW)),
@@ -63,7 +63,7 @@ impl Server {
 
     /// What a push may be, and how large the messages of a pull are at most.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.settings.limits = limits;
+        self.terms.limits = limits;
         self
     }
 
@@ -178,7 +178,7 @@ impl Server {
         store: &Store,
     ) -> Result<Outcome, Error> {
         let landing = async { store.landing(offer).await.map_err(super::Error::into_transfer_error) };
-        let terms = (&self.settings, Limit::FileSize, &*self.budget);
+        let terms = (&self.terms, Limit::FileSize, &*self.budget);
         let ((), outcome) = resumable::accept(conversation, offer, terms, landing, &mut Tally::new(drop)).await?;
         Ok(outcome)
     }
@@ -197,10 +197,8 @@ impl Server {
             found.map_err(super::Error::into_transfer_error)
         };
         let upload = conversation.busy_with(found).await?;
-        let cap = pull
-            .max_message_size
-            .min(self.settings.limits.get(Limit::MessageSize))
-            .min((MIB + MESSAGE_OVERHEAD) as u64);
+        let cap =
+            pull.max_message_size.min(self.terms.limits.get(Limit::MessageSize)).min((MIB + MESSAGE_OVERHEAD) as u64);
         let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
         let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
         let _lease = conversation.busy_with(self.budget.lease(memory)).await?;

@@ -7,8 +7,8 @@ use futures::TryStreamExt;
 use super::{Error, Store};
 use crate::{
     disk::{Claim, Partial, Staged},
-    protocol::{Assembly, DataUpload, Hasher, Limit, Limits, Offer, Verified},
-    receive::Pipeline,
+    protocol::{Assembly, DataUpload, Frame, Hasher, Limit, Limits, Offer, Verified},
+    receive::Intake,
     resumable::{Landing, Outcome, Tally},
     runtime::{blocking, lock, offload},
     upload::Upload,
@@ -28,11 +28,7 @@ impl Store {
             return Ok(tally.outcome(header, None));
         };
         destination.truncate(0).await?;
-        let mut pipeline = Pipeline::new(assembly, destination);
-        if let Err(error) = pour(upload, &mut pipeline).await {
-            return Err(pipeline.abandon(error).await.into());
-        }
-        pipeline.finish().await?;
+        Intake::opened(assembly, destination).drain(upload.pieces(Hasher::default()).map_ok(Frame::Piece)).await?;
         tally.moved(header.size());
         Ok(tally.outcome(header, Some(0)))
     }
@@ -82,15 +78,4 @@ impl Store {
         lock(&self.0.doubted).remove(&digest);
         Ok(offload(move || Partial::remove_idle_of(&self.0.partials, digest)).await?)
     }
-}
-
-async fn pour(upload: &Upload, pipeline: &mut Pipeline<()>) -> Result<(), crate::Error> {
-    let mut pieces = upload.pieces(Hasher::default());
-    while let Some(piece) = pieces.try_next().await? {
-        pipeline.push(piece)?;
-        while !pipeline.has_room() {
-            pipeline.settle().await?;
-        }
-    }
-    Ok(())
 }

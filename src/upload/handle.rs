@@ -7,7 +7,7 @@ use tokio::io::AsyncRead;
 use super::{READ_SIZE, Source, UploadOptions, index, recut};
 use crate::{
     error::Error,
-    protocol::{Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split},
+    protocol::{Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split, prefix},
 };
 
 /// A payload that is hashed and ready to be sent, any number of times. It is cheap to clone.
@@ -108,7 +108,8 @@ impl Upload {
 
     /// The frame that tells a one-way receiver of `error`. It is no larger than a piece.
     pub(crate) fn failure(&self, error: &Error) -> Frame {
-        Frame::Failed(error.in_words(self.layout.piece_size))
+        let reason = error.refusal().map_or_else(|| error.in_words(), |refusal| refusal.to_string());
+        Frame::Failed(prefix(&reason, self.layout.piece_size).to_owned())
     }
 
     /// The pieces from `from.offset()`, which is a piece boundary. It ends after an error.
