@@ -1,4 +1,4 @@
-use std::{error::Error as _, time::Duration};
+use std::time::Duration;
 
 use super::MAX_MESSAGE_SIZE;
 use crate::{

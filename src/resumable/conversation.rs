@@ -163,11 +163,9 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
         }
     }
 
-    /// Ends the session, and tells the peer if it ends in a failure.
-    pub(crate) async fn conclude<T>(mut self, result: Result<T, Error>) -> Result<T, Error> {
-        let Some(refusal) = result.as_ref().err().and_then(Error::refusal) else {
-            return result;
-        };
+    /// Ends the session, tells the peer why, and gives the cancel future back.
+    pub(crate) async fn fail(mut self, error: &Error) -> Pin<&'c mut C> {
+        let Some(refusal) = error.refusal() else { return self.canceled };
         self.queue(Control::Refusal(refusal));
         let farewell = async {
             loop {
@@ -180,6 +178,6 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
             }
         };
         let _ = timeout(FAREWELL_TIMEOUT, farewell).await;
-        result
+        self.canceled
     }
 }

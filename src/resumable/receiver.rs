@@ -2,6 +2,7 @@ use std::{
     fmt,
     future::{Pending, pending},
     path::Path,
+    pin::pin,
     time::Duration,
 };
 
@@ -9,8 +10,8 @@ use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Tally, Timeouts, accept,
-    retry::{Attempt, DEFAULT_RETRIES, once, persist},
+    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Timeouts, accept,
+    retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     error::{BoxError, Error},
@@ -219,61 +220,59 @@ where
 
     async fn run<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
         self,
-        connect: impl FnMut() -> F,
+        mut connect: impl FnMut() -> F,
         pull: Option<Pull>,
         size_limit: Limit,
-        landing: impl FnMut(Offer) -> L,
+        mut landing: impl FnMut(Offer) -> L,
     ) -> Result<(T, Outcome), Error>
     where
         F: Future<Output = Result<(Si, St), ConnectError>>,
         L: Future<Output = Result<Landing<T>, Error>>,
     {
-        let Self { options, on_header, on_progress, canceled } = self;
+        let Self { options, mut on_header, on_progress, canceled } = self;
         let timeouts = Timeouts { busy: options.timeouts.busy.saturating_add(options.wait), ..options.timeouts };
-        let patience = (options.retries, timeouts);
-        let accepting = Accepting { options, pull, size_limit, on_header, landing };
-        persist(accepting, connect, patience, on_progress, canceled)
-            .instrument(tracing::info_span!("receive_two_way"))
-            .await
+        let (mut attempts, mut canceled) =
+            (Attempts::new(options.retries, timeouts, on_progress), pin!(canceled.fuse()));
+        let budget = Budget::new(options.window, options.window);
+        let receiving = async {
+            loop {
+                let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
+                let attempt = async {
+                    let offer = await_offer(&mut conversation, pull).await?;
+                    let landing = async {
+                        on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
+                        landing(offer).await
+                    };
+                    accept(
+                        &mut conversation,
+                        offer,
+                        (&options.terms, size_limit, &budget),
+                        landing,
+                        &mut attempts.tally,
+                    )
+                    .await
+                };
+                let result = attempt.await;
+                if let Some(received) = attempts.close(conversation, result).await? {
+                    return Ok(received);
+                }
+            }
+        };
+        receiving.instrument(tracing::info_span!("receive_two_way")).await
     }
 }
 
-struct Accepting<H, L> {
-    options: Options,
+async fn await_offer(
+    conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     pull: Option<Pull>,
-    size_limit: Limit,
-    on_header: H,
-    landing: L,
-}
-
-impl<T, H, L, F> Attempt for Accepting<H, L>
-where
-    H: FnMut(DataUpload) -> Result<(), String>,
-    L: FnMut(Offer) -> F,
-    F: Future<Output = Result<Landing<T>, Error>>,
-{
-    type Output = (T, Outcome);
-
-    async fn make(
-        &mut self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        tally: &mut Tally<impl FnMut(Progress)>,
-    ) -> Result<(T, Outcome), Error> {
-        let Self { options, pull, size_limit, on_header, landing } = self;
-        if let Some(pull) = *pull {
-            conversation.queue(Control::Pull(pull));
-            conversation.progress();
-        }
-        let offer = match conversation.next_frame().await? {
-            Frame::TwoWay(TwoWay(Control::Offer(offer))) => offer,
-            other => return Err(other.unexpected("a two-way offer").into()),
-        };
-        let landing = async {
-            on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
-            landing(offer).await
-        };
-        let budget = Budget::new(options.window, options.window);
-        accept(conversation, offer, (&options.terms, *size_limit, &budget), landing, tally).await
+) -> Result<Offer, Error> {
+    if let Some(pull) = pull {
+        conversation.queue(Control::Pull(pull));
+        conversation.progress();
+    }
+    match conversation.next_frame().await? {
+        Frame::TwoWay(TwoWay(Control::Offer(offer))) => Ok(offer),
+        other => Err(other.unexpected("a two-way offer").into()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     future::{Ready, ready},
-    pin::{Pin, pin},
+    pin::Pin,
     time::Duration,
 };
 
@@ -19,41 +19,50 @@ use crate::{
 
 pub(super) const DEFAULT_RETRIES: u32 = 8;
 
-/// One side's part in a transfer, which may be played on several sessions in turn.
-pub(super) trait Attempt {
-    type Output;
-
-    async fn make(
-        &mut self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        tally: &mut Tally<impl FnMut(Progress)>,
-    ) -> Result<Self::Output, Error>;
+/// The attempts of one transfer: `open` a conversation, play one side in it, and `close` it.
+pub(super) struct Attempts<P> {
+    pub(super) tally: Tally<P>,
+    retry: Retry,
+    timeouts: Timeouts,
 }
 
-/// Makes `attempt` on new sessions until it succeeds, fails for good, or the retries are used up.
-pub(super) async fn persist<A: Attempt, F, Si: FrameSink, St: FrameStream, E: Into<BoxError>>(
-    mut attempt: A,
-    mut connect: impl FnMut() -> F,
-    (retries, timeouts): (u32, Timeouts),
-    on_progress: impl FnMut(Progress),
-    canceled: impl Future,
-) -> Result<A::Output, Error>
-where
-    F: Future<Output = Result<(Si, St), E>>,
-{
-    let (mut retry, mut tally, mut canceled) = (Retry::new(retries), Tally::new(on_progress), pin!(canceled.fuse()));
-    loop {
-        let attempted = async {
+impl<P: FnMut(Progress)> Attempts<P> {
+    pub(super) fn new(retries: u32, timeouts: Timeouts, on_progress: P) -> Self {
+        Self { tally: Tally::new(on_progress), retry: Retry::new(retries), timeouts }
+    }
+
+    /// Connects, and tries that again while there are retries left.
+    pub(super) async fn open<'c, F, Si: FrameSink, St: FrameStream, E: Into<BoxError>, C: FusedFuture>(
+        &mut self,
+        connect: &mut impl FnMut() -> F,
+        mut canceled: Pin<&'c mut C>,
+    ) -> Result<Conversation<'c, Si, St, C>, Error>
+    where
+        F: Future<Output = Result<(Si, St), E>>,
+    {
+        loop {
             let connecting = connect().map_err(Error::transport);
-            let (sink, stream) = Watchdog::started(timeouts.stall).guard(connecting, canceled.as_mut()).await??;
-            let mut conversation = Conversation::new(sink, stream, timeouts, canceled.as_mut());
-            let result = attempt.make(&mut conversation, &mut tally).await;
-            conversation.conclude(result).await
-        };
-        match attempted.await {
-            Ok(output) => return Ok(output),
-            Err(error) => retry.pause(error, tally.furthest(), canceled.as_mut()).await?,
+            let error = match Watchdog::started(self.timeouts.stall).guard(connecting, canceled.as_mut()).await {
+                Ok(Ok((sink, stream))) => return Ok(Conversation::new(sink, stream, self.timeouts, canceled)),
+                Ok(Err(error)) => error,
+                Err(halt) => halt.into(),
+            };
+            self.retry.pause(error, self.tally.furthest(), canceled.as_mut()).await?;
         }
+    }
+
+    /// Returns `None` when it is time for another attempt.
+    pub(super) async fn close<T>(
+        &mut self,
+        conversation: Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        result: Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let error = match result {
+            Ok(output) => return Ok(Some(output)),
+            Err(error) => error,
+        };
+        let canceled = conversation.fail(&error).await;
+        self.retry.pause(error, self.tally.furthest(), canceled).await.map(|()| None)
     }
 }
 

@@ -1,6 +1,7 @@
 use std::{
     fmt,
     future::{Pending, pending},
+    pin::pin,
     time::Duration,
 };
 
@@ -8,13 +9,13 @@ use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Conversation, FrameSink, FrameStream, Outcome, Tally, Timeouts, offer,
-    retry::{Attempt, DEFAULT_RETRIES, once, persist},
+    FrameSink, FrameStream, Outcome, Timeouts, offer,
+    retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     disk,
     error::{BoxError, Error},
-    protocol::{Frame, TransferId},
+    protocol::Frame,
     upload::{Progress, Upload},
 };
 
@@ -121,7 +122,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     /// [retries](Self::retries) are used up.
     pub async fn send_with_retry<F, Si, St, E, ConnectError>(
         self,
-        connect: impl FnMut() -> F,
+        mut connect: impl FnMut() -> F,
         upload: &Upload,
     ) -> Result<Outcome, Error>
     where
@@ -132,27 +133,19 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         ConnectError: Into<BoxError>,
     {
         let Options { timeouts, retries, compress } = self.options;
-        let offering = Offering { upload, id: disk::new_transfer_id(), compress };
-        let span = tracing::info_span!("send_two_way", digest = %upload.digest(), size = upload.size());
-        persist(offering, connect, (retries, timeouts), self.on_progress, self.canceled).instrument(span).await
-    }
-}
-
-struct Offering<'a> {
-    upload: &'a Upload,
-    id: TransferId,
-    compress: bool,
-}
-
-impl Attempt for Offering<'_> {
-    type Output = Outcome;
-
-    async fn make(
-        &mut self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        tally: &mut Tally<impl FnMut(Progress)>,
-    ) -> Result<Outcome, Error> {
-        offer(conversation, self.upload, self.id, self.compress, tally).await
+        let (mut attempts, mut canceled) =
+            (Attempts::new(retries, timeouts, self.on_progress), pin!(self.canceled.fuse()));
+        let id = disk::new_transfer_id();
+        let sending = async {
+            loop {
+                let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
+                let result = offer(&mut conversation, upload, id, compress, &mut attempts.tally).await;
+                if let Some(outcome) = attempts.close(conversation, result).await? {
+                    return Ok(outcome);
+                }
+            }
+        };
+        sending.instrument(tracing::info_span!("send_two_way", digest = %upload.digest(), size = upload.size())).await
     }
 }
 

@@ -126,7 +126,9 @@ impl Server {
         let canceled = pin!(self.shutdown.clone().cancelled_owned().fuse());
         let mut conversation = Conversation::new(sink, stream, self.timeouts, canceled);
         let Ok(_seat) = self.connections.try_acquire() else {
-            return conversation.conclude(Err(unavailable("too many connections"))).await;
+            let error = unavailable("too many connections");
+            conversation.fail(&error).await;
+            return Err(error);
         };
         let result = loop {
             conversation.progress();
@@ -148,7 +150,10 @@ impl Server {
                 break Ok(());
             }
         };
-        conversation.conclude(result).await
+        if let Err(error) = &result {
+            conversation.fail(error).await;
+        }
+        result
     }
 
     async fn answer<F: Future<Output = bool>>(
