@@ -144,8 +144,9 @@ pub fn hashfirst() -> Command {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     Command::new(PATH.get_or_init(|| {
         if !cfg!(feature = "cli") {
-            let built =
-                Command::new(env!("CARGO")).args(["build", "--quiet", "--release", "--features", "cli"]).status();
+            let built = Command::new(env!("CARGO"))
+                .args(["build", "--quiet", "--release", "-p", "hashfirst", "--features", "cli"])
+                .status();
             assert!(built.unwrap().success());
         }
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("../release/hashfirst")

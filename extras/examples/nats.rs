@@ -1,6 +1,6 @@
 //! A resumable upload over core NATS, which has no back-pressure: the window stands in for it.
 //!
-//! `cargo run --example nats -- SERVER FILE OUT`
+//! `cargo run -p hashfirst-extras --example nats -- SERVER FILE OUT`
 
 use std::pin::Pin;
 

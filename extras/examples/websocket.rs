@@ -1,6 +1,6 @@
 //! A resumable upload over a WebSocket whose messages may have 32 KiB.
 //!
-//! `cargo run --example websocket -- FILE OUT`
+//! `cargo run -p hashfirst-extras --example websocket -- FILE OUT`
 
 use std::future::ready;
 

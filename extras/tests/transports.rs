@@ -1,20 +1,24 @@
 //! The examples' glue, over real gRPC, WebSocket and NATS on loopback.
 
 #[allow(dead_code)]
-#[path = "../../examples/grpc/main.rs"]
+#[path = "../examples/grpc/main.rs"]
 mod grpc;
 #[allow(dead_code)]
-#[path = "../../examples/nats.rs"]
+#[path = "../examples/nats.rs"]
 mod nats;
+#[path = "../../tests/two_way/scene.rs"]
+mod scene;
+#[path = "../../tests/support/mod.rs"]
+mod support;
 #[allow(dead_code)]
-#[path = "../../examples/websocket.rs"]
+#[path = "../examples/websocket.rs"]
 mod websocket;
 
 use std::{process::Stdio, time::Duration};
 
 use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc, stream};
 use hashfirst::{
-    Split,
+    Error, Split, Upload, UploadOptions,
     resumable::{Receiver, Sender},
 };
 use tokio::{
@@ -23,7 +27,7 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::{Message, protocol::WebSocketConfig};
 
-use crate::{support::*, *};
+use crate::{scene::Scene, support::*};
 
 async fn scene(len: usize, cap: usize) -> Scene {
     let mut scene = Scene::new(noise(1, len)).await;

@@ -1,11 +1,16 @@
-use std::{convert::Infallible, fmt::Debug, path::PathBuf};
+use std::{
+    convert::Infallible,
+    fmt::Debug,
+    path::{Path, PathBuf},
+};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, channel::mpsc};
 use hashfirst::{
     Digest, Frame, Split, Splitter, Upload, UploadType,
     provisioner::{
-        Config, Error, Init, InitComplete, InitRequest, InitResult, Job, LogLevel, Modules, Provisioner, Stage,
+        Config, Error, Files, Init, InitComplete, InitRequest, InitResult, Job, LogLevel, Modules, Provisioner, Stage,
+        drpc,
     },
 };
 
@@ -138,5 +143,20 @@ pub struct Doing<F>(pub F);
 impl<F: FnMut(Job) -> W, W: Future<Output = InitResult> + Send> Provisioner for Doing<F> {
     fn init(&mut self, _: InitRequest, job: Job) -> impl Future<Output = InitResult> + Send {
         (self.0)(job)
+    }
+}
+
+/// Keeps files under their digests, as the Go peer does.
+pub async fn serve_files(call: drpc::Call<'_>, store: &Path) -> Result<(), Error> {
+    if call.rpc() == drpc::UPLOAD_FILE {
+        let keep = |modules| {
+            let data = bytes_of(&modules);
+            ready(std::fs::write(store.join(hashfirst::Digest::of(&data).to_string()), data).map_err(|_| "full".into()))
+        };
+        Files::new().serve_upload(call, None, keep).await
+    } else {
+        let find =
+            |id: String| async move { Upload::from_file(store.join(id)).await.map_err(|_| "no such file".to_owned()) };
+        Files::new().serve_download(call, find).await
     }
 }

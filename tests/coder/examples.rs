@@ -1,11 +1,6 @@
 //! The examples, run as a user would, and our archives at Coder's end.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::OnceLock,
-};
+use std::{fs, process::Stdio};
 
 use futures::StreamExt;
 use hashfirst::archive;
@@ -17,47 +12,11 @@ use tokio::{
 
 use crate::{
     go,
+    launch::{example, run},
     support::{MIB, names, noise, sha256},
 };
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/runner/sample");
-
-/// Builds the examples first, since `cargo test --test coder` does not.
-fn example(name: &str, folder: &Path, arguments: &str) -> Command {
-    static BUILT: OnceLock<Vec<PathBuf>> = OnceLock::new();
-    let built = BUILT.get_or_init(|| {
-        let mut cargo = std::process::Command::new(env!("CARGO"));
-        cargo.args(["build", "--message-format=json", "--example=runner", "--example=provisioner"]);
-        // Build scripts watch these, and would run again here and once more for the next test run.
-        for (name, _) in std::env::vars_os() {
-            if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|start| name.to_string_lossy().starts_with(start)) {
-                cargo.env_remove(name);
-            }
-        }
-        // The same features as this test has, so that nothing is compiled twice.
-        let features = [
-            ("yamux", cfg!(feature = "yamux")),
-            ("zstd", cfg!(feature = "zstd")),
-            ("s3", cfg!(feature = "s3")),
-            ("cli", cfg!(feature = "cli")),
-        ];
-        cargo.args(features.iter().filter(|(_, on)| *on).map(|(name, _)| format!("--features={name}")));
-        let output = cargo.args(cfg!(feature = "yamux").then_some("--example=daemon")).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
-        messages.filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from)).collect()
-    });
-    let mut command = Command::new(built.iter().find(|path| path.ends_with(name)).unwrap());
-    command.args(arguments.split_whitespace()).current_dir(folder).kill_on_drop(true);
-    command
-}
-
-/// What it printed: to stdout if it succeeded, else to stderr.
-async fn run(command: &mut Command) -> Result<String, String> {
-    let output = command.output().await.unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
-}
 
 #[tokio::test]
 async fn the_runner_alone_packs_sends_unpacks_and_prints_the_digest() {
@@ -101,32 +60,6 @@ async fn the_provisioner_returns_its_file_or_else_what_the_runner_sent() {
         assert!(child.wait().await.unwrap().success());
         assert_eq!(names(folder), ["out", "own", "sent"]);
     }
-}
-
-#[cfg(feature = "yamux")]
-#[tokio::test]
-async fn the_daemon_opens_an_https_address_with_tls() {
-    use tokio::io::AsyncReadExt;
-    let (listener, folder) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), tempdir().unwrap());
-    let mut daemon =
-        example("daemon", folder.path(), &format!("https://{} --upload x", listener.local_addr().unwrap()));
-    let first_byte = async { listener.accept().await.unwrap().0.read_u8().await.unwrap() };
-    let (failure, first_byte) = tokio::join!(run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "key")), first_byte);
-    assert!(failure.unwrap_err().starts_with("error: "));
-    assert_eq!(first_byte, 0x16, "a TLS handshake");
-}
-
-#[cfg(feature = "yamux")]
-#[tokio::test]
-#[ignore = "needs Go"]
-async fn the_daemon_downloads_and_uploads_over_a_websocket_with_its_key() {
-    let (go, data) = (crate::live::GoServer::start("websocket").await, noise(1, 5 * MIB));
-    let folder = go.store.path();
-    fs::write(folder.join("id"), &data).unwrap();
-    let mut daemon = example("daemon", folder, &format!("http://{} --download id --out out --upload out", go.address));
-    assert!(run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "wrong")).await.unwrap_err().contains("401"));
-    run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "test-key")).await.unwrap();
-    assert!(fs::read(folder.join(sha256(&data).to_string())).unwrap() == data);
 }
 
 #[tokio::test]

@@ -14,21 +14,6 @@ use crate::{
     support::{KIB, MIB, names, noise},
 };
 
-/// Keeps files under their digests, as the Go peer does.
-pub async fn serve_files(call: drpc::Call<'_>, store: &Path) -> Result<(), Error> {
-    if call.rpc() == drpc::UPLOAD_FILE {
-        let keep = |modules| {
-            let data = bytes_of(&modules);
-            ready(std::fs::write(store.join(hashfirst::Digest::of(&data).to_string()), data).map_err(|_| "full".into()))
-        };
-        Files::new().serve_upload(call, None, keep).await
-    } else {
-        let find =
-            |id: String| async move { Upload::from_file(store.join(id)).await.map_err(|_| "no such file".to_owned()) };
-        Files::new().serve_download(call, find).await
-    }
-}
-
 fn connect(store: &Path) -> drpc::Connection {
     let ((near, far), store) = (duplex(64 * KIB), store.to_owned());
     tokio::spawn(async move {

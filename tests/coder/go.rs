@@ -13,7 +13,8 @@ pub fn peer() -> Command {
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go-peer");
         let mut go = Command::new("go");
         go.args(["build", "-buildvcs=false", "-o"]).arg(&path);
-        let built = go.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/go-peer")).status();
+        let mut sources = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|folder| folder.join("tests/go-peer"));
+        let built = go.current_dir(sources.find(|folder| folder.is_dir()).unwrap()).status();
         assert!(built.expect("Go is needed").success(), "the Go peer does not build");
         path
     }))

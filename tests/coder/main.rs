@@ -2,19 +2,17 @@
 
 mod captures;
 mod common;
-#[cfg(feature = "archive")]
+#[cfg(all(unix, feature = "archive"))]
 mod examples;
 mod files;
 mod go;
-#[cfg(feature = "yamux")]
-mod live;
+#[cfg(all(unix, feature = "archive"))]
+#[path = "../support/examples.rs"]
+mod launch;
 mod metadata;
 mod provisioner;
 mod runner;
 #[path = "../support/mod.rs"]
 mod support;
-#[cfg(feature = "yamux")]
-#[path = "../../examples/daemon/websocket.rs"]
-mod websocket;
 #[cfg(feature = "yamux")]
 mod yamux;

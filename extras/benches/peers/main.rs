@@ -1,16 +1,16 @@
-//! `cargo bench --bench peers [-- 20|100|2048…]`: the same tarballs from file to file, over loopback.
+//! `cargo bench -p hashfirst-extras --bench peers [-- 20|100|2048…]`: the same tarballs from file to file, over loopback.
 //!
 //! A contestant that is not installed is named and left out.
 
 #[allow(dead_code)]
 #[path = "../../examples/grpc/generated.rs"]
 mod generated;
-#[path = "../../tests/coder/go.rs"]
+#[path = "../../../tests/coder/go.rs"]
 mod go;
 mod grpc;
 mod ours;
 mod programs;
-#[path = "../support/mod.rs"]
+#[path = "../../../benches/support/mod.rs"]
 mod support;
 
 use std::path::Path;

@@ -1,11 +1,11 @@
 //! A provisioner daemon's link to coderd: dRPC on yamux on a WebSocket.
 //!
 //! ```text
-//! CODER_PROVISIONER_DAEMON_KEY=… cargo run --features yamux --example daemon -- \
+//! CODER_PROVISIONER_DAEMON_KEY=… cargo run -p hashfirst-extras --example daemon -- \
 //!     https://coder.example.com --download FILE_ID --out modules.tar --upload modules.tar
 //! ```
 
-#[path = "../runner/command_line.rs"]
+#[path = "../../../examples/runner/command_line.rs"]
 mod command_line;
 mod websocket;
 

@@ -1,6 +1,6 @@
 //! A resumable upload inside your own gRPC session, beside its logs and heartbeats.
 //!
-//! `cargo run --example grpc -- FILE OUT`
+//! `cargo run -p hashfirst-extras --example grpc -- FILE OUT`
 
 pub mod generated;
 

@@ -17,7 +17,6 @@ use tokio_tungstenite::{accept_async_with_config, connect_async_with_config, tun
 
 use crate::{
     common::*,
-    files::serve_files,
     go,
     support::{MIB, noise, sha256},
     websocket,
