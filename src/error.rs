@@ -1,4 +1,8 @@
-use std::{io, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use crate::{
     protocol::{Digest, Limit, ProtocolError, Reason, Refusal},
@@ -40,7 +44,7 @@ pub enum Error {
     #[error("declined: {0}")]
     Declined(Refusal),
     /// The source could not be read or spooled.
-    #[error("cannot read the source")]
+    #[error("{}", if SpoolError::is_in(.0) { "cannot spool the source" } else { "cannot read the source" })]
     Source(#[source] io::Error),
     /// The source is no longer what was hashed.
     #[error("source changed after it was hashed")]
@@ -74,6 +78,27 @@ pub enum Error {
         /// False if waiting will not help, as with wrong keys or a missing bucket.
         retryable: bool,
     },
+    /// A job on another thread panicked, which is a bug.
+    #[error("a background job panicked: {message}")]
+    #[non_exhaustive]
+    Panicked {
+        /// The panic's message.
+        message: String,
+    },
+}
+
+/// Tells the spool's failure from the source's, within [`Error::Source`].
+#[derive(Debug, thiserror::Error)]
+#[error("the spool in {folder:?}: {cause}")]
+struct SpoolError {
+    folder: PathBuf,
+    cause: io::Error,
+}
+
+impl SpoolError {
+    fn is_in(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|inner| inner.is::<Self>())
+    }
 }
 
 impl Error {
@@ -86,6 +111,7 @@ impl Error {
             Self::Backend { retryable, .. } => *retryable,
             Self::Destination(error) => error.kind() == io::ErrorKind::Interrupted,
             Self::Canceled
+            | Self::Panicked { .. }
             | Self::Source(_)
             | Self::SourceChanged
             | Self::SourceDamaged { .. }
@@ -99,6 +125,10 @@ impl Error {
             Ok(ours) => *ours,
             Err(other) => other.downcast::<ProtocolError>().map_or_else(Self::Transport, |ours| Self::Protocol(*ours)),
         }
+    }
+
+    pub(crate) fn spool(folder: &Path, cause: io::Error) -> Self {
+        Self::Source(io::Error::new(cause.kind(), SpoolError { folder: folder.to_owned(), cause }))
     }
 
     pub(crate) fn denied(reason: &str) -> Self {
@@ -121,6 +151,7 @@ impl Error {
             Self::Declined(refusal) => refusal.clone(),
             Self::Stalled { .. } => Refusal::new(Reason::Interrupted, self),
             Self::Canceled => Refusal::new(Reason::Canceled, ""),
+            Self::Panicked { .. } => Refusal::new(Reason::Storage, "an internal error"),
             Self::SourceChanged => Refusal::new(Reason::SourceChanged, ""),
             Self::SourceDamaged { .. } => Refusal::new(Reason::SourceChanged, "the stored copy is damaged"),
             Self::SpoolFull { max } => Refusal::new(Reason::TooLarge, "").with_limit(*max),
@@ -164,6 +195,7 @@ impl From<Halt> for Error {
         match halt {
             Halt::Stalled(timeout) => Self::Stalled { timeout },
             Halt::Canceled => Self::Canceled,
+            Halt::Panicked(message) => Self::Panicked { message },
             Halt::Transport(error) => Self::transport(error),
             Halt::Disconnected => Self::Disconnected,
         }

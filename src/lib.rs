@@ -60,7 +60,7 @@ pub use error::{BoxError, Error};
 pub use one_way::{Receiver, Sender, Sent, receive, send};
 pub use protocol::{
     ChunkPiece, DataBuilder, DataUpload, Digest, Frame, Limit, Limits, ParseDigestError, Payload, ProtocolError,
-    Reason, Refusal, Split, Splitter, TwoWay, UploadType,
+    Reason, Refusal, Split, Splitter, TwoWay, UploadType, printable,
 };
 pub use receive::{Intake, VerifiedFile};
 pub use upload::{Progress, Upload, UploadOptions};

@@ -66,14 +66,14 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
         init = init.receive_file(out);
     }
     let mut session = Session::connect(socket, Config::new());
-    let on_log = |log: Log| println!("{:>5} {}", log.level(), log.output());
+    let on_log = |log: Log| println!("{:>5} {log}", log.level());
     // The first Ctrl-C cancels gracefully. The second drops the future, which aborts.
     let done = tokio::select! {
         done = session.init(init, on_log, ctrl_c()) => done?,
         _ = async { ctrl_c().await.and(ctrl_c().await) } => return Err("interrupted".into()),
     };
     if let Some(error) = done.error() {
-        return Err(format!("init failed: {error}").into());
+        return Err(format!("init failed: {}", hashfirst::printable(error)).into());
     }
     session.close().await?;
 

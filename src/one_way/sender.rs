@@ -11,7 +11,7 @@ use tracing::Instrument;
 use crate::{
     error::{BoxError, Error},
     protocol::{DataUpload, Frame},
-    runtime::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog},
+    runtime::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog, activity::Direction},
     upload::{Progress, Upload},
 };
 
@@ -105,7 +105,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         let mut can_tell = false;
         let sending = async {
             for count in 0..=upload.header().pieces() {
-                let watchdog = Watchdog::started(stall_timeout);
+                let mut watchdog = Watchdog::started(stall_timeout);
                 can_tell = true;
                 let next = async {
                     let frame = frames.try_next().await?.ok_or(Error::SourceChanged)?;
@@ -113,7 +113,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
                     can_tell = count < upload.header().pieces();
                     sink.flush().await.map_err(Error::transport).inspect_err(|_| can_tell = false)
                 };
-                watchdog.guard(next, &mut canceled).await??;
+                watchdog.guard_message(Direction::Out, next, &mut canceled).await??;
                 on_progress(Progress::new(upload.layout.offset(count), upload.size()));
                 tokio::task::coop::consume_budget().await;
             }

@@ -31,6 +31,7 @@ pub(crate) use payload::Segments;
 pub use refusal::{Reason, Refusal};
 pub(crate) use split::{Layout, MESSAGE_OVERHEAD};
 pub use split::{Split, Splitter};
+pub use text::printable;
 pub(crate) use text::{plain_text, prefix};
 pub use two_way::TwoWay;
 pub(crate) use two_way::{Accept, Control, Offer, Pull, TransferId};

@@ -1,5 +1,7 @@
 //! Makes a peer's words safe to print.
 
+use std::fmt::{self, Write};
+
 const MAX_BYTES: usize = 512;
 
 /// One line of bounded length, with nothing that steers a terminal or reorders the line.
@@ -11,6 +13,26 @@ pub(crate) fn plain_text(text: &str) -> String {
         plain.push_str("...");
     }
     plain
+}
+
+/// Shows a peer's text on one line, whole, with an escape for each character that could steer a terminal.
+///
+/// Errors and refusals are safe to print as they are. Use this for the getters that return a peer's own
+/// words, such as [`InitComplete::error`](crate::provisioner::InitComplete::error).
+///
+/// ```
+/// assert_eq!(hashfirst::printable("gone\x1b[2J\n").to_string(), r"gone\u{1b}[2J\n");
+/// ```
+pub fn printable(text: &str) -> impl fmt::Display {
+    Printable(text)
+}
+
+struct Printable<'a>(&'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| if steers(c) { c.escape_default().fmt(f) } else { f.write_char(c) })
+    }
 }
 
 /// The longest start of `text` that has at most `max_bytes` and splits no character.

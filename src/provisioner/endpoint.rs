@@ -3,14 +3,14 @@
 use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt, stream::BoxStream};
+use futures::{Sink, Stream, TryStreamExt, future::Either, stream::BoxStream};
 use tokio::time::timeout;
 
 use super::Error;
 use crate::{
     error::BoxError,
     protocol::Frame,
-    runtime::{Duplex, FAREWELL_TIMEOUT, Traffic, Watchdog},
+    runtime::{Duplex, FAREWELL_TIMEOUT, Traffic, Watchdog, activity::Direction},
     upload::Upload,
 };
 
@@ -96,12 +96,20 @@ where
                     None => pending().await,
                 }
             };
-            tokio::select! {
-                biased;
-                frame = frame => if let Some(failure) = self.forward(frame) {
-                    return Ok(failure);
-                },
-                event = self.duplex.next() => match event? {
+            let next = async {
+                tokio::select! {
+                    biased;
+                    frame = frame => Either::Left(frame),
+                    traffic = self.duplex.next() => Either::Right(traffic),
+                }
+            };
+            match self.watchdog.guard_message(Direction::Out, next, pending::<()>()).await? {
+                Either::Left(frame) => {
+                    if let Some(failure) = self.forward(frame) {
+                        return Ok(failure);
+                    }
+                }
+                Either::Right(traffic) => match traffic? {
                     Traffic::Received(message) => {
                         Error::check_size("a message from the peer", message.len() as u64)?;
                         // A peer that talks but never reads must not keep the timer from being polled.
@@ -117,7 +125,6 @@ where
                         return Ok(Event::Ended);
                     }
                 },
-                error = self.watchdog.expired() => return Err(error.into()),
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{
     one_way::Sent,
     protocol::{Frame, Payload, UploadType},
     receive::{Destination, FileDestination, Intake, MemoryDestination, VerifiedFile},
-    runtime::{FAREWELL_TIMEOUT, Watchdog},
+    runtime::{FAREWELL_TIMEOUT, Watchdog, activity::Direction},
     upload::Upload,
 };
 
@@ -181,7 +181,8 @@ impl Files {
     }
 
     async fn first_message(&self, endpoint: &mut CallEndpoint<'_>) -> Result<Bytes, Error> {
-        let message = Watchdog::started(self.stall_timeout).guard(endpoint.receive(), pending::<()>()).await??;
+        let mut watchdog = Watchdog::started(self.stall_timeout);
+        let message = watchdog.guard_message(Direction::In, endpoint.receive(), pending::<()>()).await??;
         Ok(message.ok_or(crate::Error::Disconnected)?)
     }
 

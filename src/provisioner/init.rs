@@ -78,7 +78,8 @@ impl InitComplete {
         }
     }
 
-    /// Why init failed, in the provisioner's own words. Another init is then allowed.
+    /// Why init failed, in the provisioner's own words; see [`printable`](crate::printable). Another
+    /// init is then allowed.
     pub fn error(&self) -> Option<&str> {
         Some(self.error.as_str()).filter(|error| !error.is_empty())
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::wire;
+use crate::protocol::printable;
 
 /// What a runner says first in a session.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -93,7 +94,7 @@ impl fmt::Display for LogLevel {
     }
 }
 
-/// One line of a provisioner's output.
+/// One line of a provisioner's output. It displays as its text, made [`printable`].
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Log(pub(super) wire::Log);
 
@@ -106,6 +107,12 @@ impl Log {
     /// The text as the provisioner sent it, terminal escapes included.
     pub fn output(&self) -> &str {
         &self.0.output
+    }
+}
+
+impl fmt::Display for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        printable(self.output()).fmt(f)
     }
 }
 

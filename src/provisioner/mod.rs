@@ -30,7 +30,7 @@
 //! let cached = Upload::from_bytes("a tarball").await?;
 //! let mut session = Session::connect(near, Config::new());
 //! let init = Init::new("the template").modules(cached.clone());
-//! let done = session.init(init, |log| println!("{}", log.output()), pending::<()>()).await?;
+//! let done = session.init(init, |log| println!("{log}"), pending::<()>()).await?;
 //! assert_eq!(done.error(), None);
 //! assert_eq!(done.modules().digest(), Some(cached.digest()));
 //! session.close().await

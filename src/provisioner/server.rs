@@ -1,6 +1,6 @@
 //! The provisioner's side of a session.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{Sink, Stream, TryStreamExt, stream};
@@ -8,7 +8,6 @@ use prost::{Message, encoding::encoded_len_varint};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc,
-    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -20,8 +19,8 @@ use super::{
 };
 use crate::{
     error::BoxError,
-    protocol::{Digest, Frame, plain_text},
-    runtime::STALL_TIMEOUT,
+    protocol::{Digest, Frame},
+    runtime::{STALL_TIMEOUT, Watchdog},
     upload::Upload,
 };
 
@@ -59,8 +58,8 @@ impl Server {
         self
     }
 
-    /// How long a request may take to wind down once its session has failed; 10 minutes by
-    /// default. Then its future is dropped.
+    /// How long a request may take to wind down once the runner has canceled it or its session has
+    /// failed; 10 minutes by default. Then its future is dropped, and the session ends.
     pub fn cancel_timeout(mut self, timeout: Duration) -> Self {
         self.cancel_timeout = timeout;
         self
@@ -90,7 +89,7 @@ impl Server {
                 let (sink, stream) = call.halves();
                 self.serve(sink, stream, new_provisioner()).await
             } else {
-                Err(crate::Error::denied(&format!("unknown RPC {}", plain_text(call.rpc()))).into())
+                Err(crate::Error::denied(&format!("unknown RPC {}", call.rpc())).into())
             };
             let result = call.conclude(result).await;
             outcome = outcome.and(result);
@@ -170,7 +169,14 @@ where
         match modules.filter(|_| !omit) {
             Some(upload) if inline_len(&complete, upload.size()) <= MAX_MESSAGE_SIZE as u64 => {
                 match read_whole(&upload).await {
-                    Ok(bytes) => complete.module_files = bytes,
+                    Ok(bytes) => {
+                        // Coder's runner ignores a hash here, and ours checks it. It must not move Coder's threshold.
+                        complete.module_files_hash = upload.digest().to_wire();
+                        if inline_len(&complete, upload.size()) > MAX_MESSAGE_SIZE as u64 {
+                            complete.module_files_hash.clear();
+                        }
+                        complete.module_files = bytes;
+                    }
                     Err(error) if complete.error.is_empty() => complete.error = error.reason(),
                     Err(_) => {}
                 }
@@ -251,6 +257,13 @@ where
         let _signal_at_the_end = cancel.clone().drop_guard();
         let mut work = pin!(start(Job { config: self.config.clone(), logs: sender, cancel: cancel.clone() }));
         let (mut output, mut batch) = (None, Vec::new());
+        let mut deadline = Watchdog::new(self.server.cancel_timeout);
+        let begin_cancel = |deadline: &mut Watchdog| {
+            if !cancel.is_cancelled() {
+                cancel.cancel();
+                deadline.reset();
+            }
+        };
         let error = loop {
             if logs.is_empty()
                 && let Some(output) = output.take()
@@ -260,6 +273,9 @@ where
             let more_logs = !(logs.is_closed() && logs.is_empty());
             tokio::select! {
                 biased;
+                _ = deadline.expired(), if output.is_none() => {
+                    return Err(Error::CancelTimeout { timeout: self.server.cancel_timeout });
+                }
                 done = &mut work, if output.is_none() => {
                     output = Some(done);
                     logs.close();
@@ -269,7 +285,7 @@ where
                 }
                 event = self.endpoint.next() => match event {
                     Ok(Event::Message(message)) => match expect_cancel(&message) {
-                        Ok(()) => cancel.cancel(),
+                        Ok(()) => begin_cancel(&mut deadline),
                         Err(error) => break error,
                     },
                     Ok(Event::Ended) => break crate::Error::Disconnected.into(),
@@ -280,9 +296,9 @@ where
         };
         // Terraform should get to save its state, even if nobody will hear of it.
         drop(logs);
-        cancel.cancel();
+        begin_cancel(&mut deadline);
         if output.is_none() {
-            let _ = timeout(self.server.cancel_timeout, work).await;
+            let _ = deadline.guard(work, pending::<()>()).await;
         }
         Err(error)
     }

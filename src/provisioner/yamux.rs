@@ -31,11 +31,14 @@ use tokio::{
     task::JoinHandle,
     time::timeout,
 };
-use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::{
+    compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt},
+    sync::{CancellationToken, WaitForCancellationFutureOwned},
+};
 use yamux::{ConnectionError, DEFAULT_CREDIT, Mode};
 
 use super::Error;
-use crate::runtime::STALL_TIMEOUT;
+use crate::runtime::{Halt, STALL_TIMEOUT, activity::Direction};
 
 const MAX_STREAMS: usize = 256;
 /// Go fills a whole window with one frame, and the `yamux` crate refuses frames above this.
@@ -95,6 +98,7 @@ impl Connection {
             inbound: (mode == Mode::Server).then_some(inbound_queue),
             opening: None,
             streams: Vec::new(),
+            ended: CancellationToken::new(),
         };
         Self { commands, inbound, driver: tokio::spawn(driver.run()) }
     }
@@ -136,7 +140,7 @@ impl Connection {
     /// If dropped after its first poll, closing goes on in the background.
     pub async fn close(self) -> Result<(), Error> {
         let _ = self.commands.send(Command::Close);
-        self.driver.await.map_err(Error::transport)?
+        self.driver.await.map_err(Halt::from)?
     }
 }
 
@@ -145,12 +149,14 @@ struct Driver<T> {
     commands: mpsc::UnboundedReceiver<Command>,
     inbound: Option<mpsc::UnboundedSender<Stream>>,
     opening: Option<oneshot::Sender<Result<Stream, Error>>>,
-    /// One for each live stream. Either side sees when the other is dropped.
+    /// One for each live stream, which tells when that is dropped.
     streams: Vec<oneshot::Sender<()>>,
+    ended: CancellationToken,
 }
 
 impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
     async fn run(mut self) -> Result<(), Error> {
+        let _wake_the_streams = self.ended.clone().drop_guard();
         poll_fn(|cx| self.poll(cx)).await.map_err(Error::transport).inspect_err(|error| {
             tracing::debug!(error = error as &dyn std::error::Error, "yamux connection failed");
         })?;
@@ -198,21 +204,31 @@ impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
     fn track(&mut self, stream: yamux::Stream) -> Stream {
         let (tether, driver) = oneshot::channel();
         self.streams.push(tether);
-        Stream { inner: stream.compat(), driver }
+        let ended = [(); 2].map(|()| Box::pin(self.ended.clone().cancelled_owned()));
+        Stream { inner: stream.compat(), ended, _tether: driver }
     }
 }
 
 /// One byte stream of a [`Connection`]. Dropping it closes it, after what was written.
 pub struct Stream {
     inner: Compat<yamux::Stream>,
-    driver: oneshot::Receiver<()>,
+    /// One for each direction, since two tasks may wait, and each needs its own waker.
+    ended: [Pin<Box<WaitForCancellationFutureOwned>>; 2],
+    _tether: oneshot::Receiver<()>,
 }
 
 impl Stream {
     /// The crate wakes nobody when this side closes the connection.
-    fn or_closed<T>(&mut self, poll: Poll<io::Result<T>>, cx: &mut Context<'_>) -> Poll<io::Result<T>> {
+    fn or_closed<T>(
+        &mut self,
+        direction: Direction,
+        poll: Poll<io::Result<T>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
         match poll {
-            Poll::Pending => self.driver.poll_unpin(cx).map(|_| Err(io::ErrorKind::ConnectionAborted.into())),
+            Poll::Pending => {
+                self.ended[direction as usize].poll_unpin(cx).map(|()| Err(io::ErrorKind::ConnectionAborted.into()))
+            }
             ready => ready,
         }
     }
@@ -221,22 +237,24 @@ impl Stream {
 impl AsyncRead for Stream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let poll = Pin::new(&mut self.inner).poll_read(cx, buf);
-        self.or_closed(poll, cx)
+        self.or_closed(Direction::In, poll, cx)
     }
 }
 
 impl AsyncWrite for Stream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         let poll = Pin::new(&mut self.inner).poll_write(cx, data);
-        self.or_closed(poll, cx)
+        self.or_closed(Direction::Out, poll, cx)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_flush(cx)
+        let poll = Pin::new(&mut self.inner).poll_flush(cx);
+        self.or_closed(Direction::Out, poll, cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.inner).poll_shutdown(cx)
+        let poll = Pin::new(&mut self.inner).poll_shutdown(cx);
+        self.or_closed(Direction::Out, poll, cx)
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Destination, pipeline::Pipeline};
 use crate::{
     error::Error,
     protocol::{Assembly, ChunkPiece, DataUpload, Digest, Frame, Limit, Limits, ProtocolError},
-    runtime::Watchdog,
+    runtime::{Watchdog, activity::Direction},
     upload::Progress,
 };
 
@@ -103,7 +103,10 @@ impl<T> Intake<T> {
     ///
     /// # Cancel safety
     ///
-    /// The frame is taken at the first poll. If the future is dropped later, do not feed it again.
+    /// The frame is taken at the first poll, so do not feed it again after dropping the future.
+    /// There is one exception, which keeps memory bounded: if the call before was dropped while it
+    /// waited for room, this call first waits for that room, and loses its frame if it is dropped
+    /// meanwhile. [`progress`](Self::progress) tells whether the frame was taken.
     pub async fn feed(&mut self, frame: Frame) -> Result<(), Error> {
         match self.advance(frame).await {
             Ok(()) => Ok(()),
@@ -174,7 +177,8 @@ impl<T> Intake<T> {
                 error = unconstrained(stage.failure()) => Err(error.into()),
             }
         };
-        let Some(frame) = self.watchdog.guard(next, pending::<()>()).await.map_err(Error::from)?? else {
+        let next = self.watchdog.guard_message(Direction::In, next, pending::<()>());
+        let Some(frame) = next.await.map_err(Error::from)?? else {
             return Ok(None);
         };
         self.advance(frame.clone()).await?;
@@ -241,13 +245,12 @@ impl<T> Intake<T> {
         let piece = Assembly::expect_piece(frame)?;
         self.terms.limits.check_message(len)?;
         let is_progress = !piece.data().is_empty();
+        pipeline.make_room().await?;
         pipeline.push(piece)?;
         if !is_progress {
             self.watchdog.check()?;
         }
-        while !pipeline.has_room() {
-            pipeline.settle().await?;
-        }
+        pipeline.make_room().await?;
         // Only now, since a slow disk here is not the peer's stall.
         if is_progress {
             self.watchdog.reset();

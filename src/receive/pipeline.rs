@@ -47,9 +47,12 @@ impl<T> Pipeline<T> {
         &self.assembly
     }
 
-    /// Whether another piece may be pushed: 8 MiB may be in flight, or 2 MiB a core if that is more.
-    pub(crate) fn has_room(&self) -> bool {
-        self.cost_in_flight < (*LANES).max(4) * 2 * MIB
+    /// Waits until another piece may be pushed: 8 MiB may be in flight, or 2 MiB a core if that is more.
+    pub(crate) async fn make_room(&mut self) -> Result<(), Error> {
+        while self.cost_in_flight >= (*LANES).max(4) * 2 * MIB {
+            self.settle().await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn is_idle(&self) -> bool {

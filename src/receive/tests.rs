@@ -1,15 +1,18 @@
 //! What needs a disk that fails on cue.
 
-use std::{fs, io};
+use std::{fs, future::ready, io, time::Duration};
 
-use futures::StreamExt;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, future::BoxFuture};
 
+use super::{Destination, Intake, Terms};
 use crate::{
     disk::faults::{Fault, Operation},
-    error::Error,
+    error::{Error, Task},
     one_way::Receiver,
-    runtime::{Halt, Lane},
-    upload::UploadOptions,
+    protocol::{MIB, Verified},
+    runtime::{Lane, blocking},
+    upload::{Upload, UploadOptions},
 };
 
 #[tokio::test]
@@ -39,10 +42,57 @@ async fn a_full_disk_at_any_write_sync_or_rename_publishes_nothing() {
 }
 
 #[tokio::test]
-async fn a_lane_whose_job_panics_fails_its_tasks_instead_of_hanging() {
+async fn a_job_that_panics_is_reported_as_that_and_so_are_the_lanes_later_jobs() {
     let lane = Lane::new(());
-    let first = lane.submit::<(), Halt>(|()| panic!("on purpose"));
-    let second = lane.submit::<(), Halt>(|()| Ok(()));
-    assert!(first.await.is_err() && second.await.is_err());
-    assert!(lane.submit::<(), Halt>(|()| Ok(())).await.is_err());
+    let tasks: [Task<()>; 3] =
+        [lane.submit(|()| panic!("on purpose")), lane.submit(|()| Ok(())), blocking(|| panic!("on {}", "purpose"))];
+    for task in tasks.into_iter().chain([lane.run(true, |()| Ok(()))]) {
+        let error = task.await.unwrap_err();
+        assert!(error.to_string() == "a background job panicked: on purpose" && !error.is_retryable(), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_full_spool_names_its_folder_and_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let fault = Fault::at(folder.path(), 0);
+    let error = UploadOptions::new().spool_dir(folder.path()).reader(&b"modules"[..]).await.unwrap_err();
+    fault.end();
+    assert_eq!(error.to_string(), "cannot spool the source");
+    let Error::Source(cause) = error else { panic!("{error:?}") };
+    assert_eq!(cause.kind(), io::ErrorKind::StorageFull);
+    assert_eq!(cause.to_string(), format!("the spool in {:?}: no storage space", folder.path()));
+}
+
+/// Writes nothing until its lane is let go.
+struct Stuck(Lane<()>);
+
+impl Destination for Stuck {
+    type Output = ();
+
+    fn write(&mut self, _: Bytes) -> Task<()> {
+        self.0.submit(|()| Ok(()))
+    }
+
+    fn commit(self: Box<Self>, _: Verified) -> BoxFuture<'static, Result<(), Error>> {
+        ready(Ok(())).boxed()
+    }
+}
+
+#[tokio::test]
+async fn feeds_that_are_dropped_again_and_again_stay_within_the_memory_bound() {
+    let (lane, (let_go, wait)) = (Lane::new(()), std::sync::mpsc::channel::<()>());
+    drop(lane.submit(move |()| wait.recv().map_err(|_| Error::Canceled)));
+    let mut intake = Intake::new(Terms::default(), Duration::MAX, Box::new(Stuck(lane)));
+    let frames: Vec<_> = Upload::from_bytes(vec![7; 48 * MIB]).await.unwrap().frames().collect().await;
+    for frame in &frames {
+        assert!(intake.feed(frame.clone()).now_or_never().is_none_or(|fed| fed.is_ok()));
+    }
+    let taken = intake.progress().unwrap().position() as usize / MIB;
+    assert!(taken <= 32, "{taken} MiB are in flight");
+    let_go.send(()).unwrap();
+    for frame in &frames[1 + taken..] {
+        intake.feed(frame.clone()).await.unwrap();
+    }
+    intake.finish().await.unwrap();
 }

@@ -1,6 +1,9 @@
 //! One attempt, on the receiver's side.
 
+use std::time::Duration;
+
 use futures::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     Budget, Conversation, FrameSink, FrameStream, Landing, Outcome, Tally,
@@ -19,21 +22,42 @@ use crate::{
 /// The blocks that are being read or hashed at one time, when a partial is hashed again.
 const REHASH_MEMORY: u64 = 6 * READ_SIZE as u64;
 
+/// What a receiver holds an offer to.
+#[derive(Debug, Clone)]
+pub(crate) struct Policy {
+    pub(crate) terms: Terms,
+    pub(crate) allows_compression: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { terms: Terms::default(), allows_compression: true }
+    }
+}
+
+/// What has been settled by the time that the first piece comes.
+struct Agreement {
+    state: ExpectPieces,
+    lease: Lease,
+    repeat_interval: Duration,
+}
+
 /// Answers `offer` and takes the payload. `landing` is polled only if the offer passes the limits.
 pub(crate) async fn accept<T>(
     conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-    offer: Offer,
-    (terms, size_limit, budget): (&Terms, Limit, &Budget),
+    mut offer: Offer,
+    (policy, size_limit, budget): (&Policy, Limit, &Budget),
     landing: impl Future<Output = Result<Landing<T>, Error>>,
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<(T, Outcome), Error> {
-    let assembly = terms.open(offer.header, size_limit)?;
-    decide::check_offer(&offer, &terms.limits)?;
+    let assembly = policy.terms.open(offer.header, size_limit)?;
+    decide::check_offer(&offer, &policy.terms.limits)?;
+    offer.zstd &= policy.allows_compression;
     conversation.progress();
     let (output, start) = match conversation.busy_with(landing).await? {
         Landing::Present(output) => (output, None),
         Landing::Absent { mut destination, held } => {
-            let (mut state, mut lease, assembly) =
+            let (agreement, assembly) =
                 match negotiate(conversation, offer, assembly, budget, held, &mut *destination).await {
                     Ok(agreed) => agreed,
                     Err(error) => {
@@ -41,12 +65,11 @@ pub(crate) async fn accept<T>(
                         return Err(error);
                     }
                 };
-            let start = state.received();
+            let start = agreement.state.received();
             let mut intake = Intake::opened(assembly, destination);
-            if let Err(error) = take_pieces(conversation, offer, &mut state, &mut intake, &mut lease, tally).await {
+            if let Err(error) = take_pieces(conversation, offer, agreement, &mut intake, tally).await {
                 return Err(intake.abandon(error).await);
             }
-            drop(lease);
             (conversation.busy_to_the_end(intake.finish()).await?, Some(start))
         }
     };
@@ -62,7 +85,7 @@ async fn negotiate<T>(
     budget: &Budget,
     held: Option<FileSource>,
     destination: &mut dyn Destination<Output = T>,
-) -> Result<(ExpectPieces, Lease, Assembly), Error> {
+) -> Result<(Agreement, Assembly), Error> {
     let piece_size = offer.piece_len(0).max(1);
     let needed = if held.is_some() { piece_size.max(REHASH_MEMORY) } else { piece_size };
     let mut lease = conversation.busy_with(budget.lease(needed)).await?;
@@ -80,6 +103,7 @@ async fn negotiate<T>(
     };
     conversation.queue(Control::Accept(accept));
     conversation.start_streaming();
+    let accepted_at = Instant::now();
     let frame = loop {
         match conversation.next_frame().await? {
             Frame::TwoWay(TwoWay(Control::Offer(repeated))) if repeated.header == offer.header => {
@@ -96,25 +120,26 @@ async fn negotiate<T>(
     // Writes wait behind this, and fail if it has failed.
     destination.truncate(state.received());
     conversation.progress();
-    Ok((state, lease, assembly))
+    Ok((Agreement { state, lease, repeat_interval: conversation.repeat_interval(accepted_at.elapsed()) }, assembly))
 }
 
 /// Returns when every piece has been checked and written. The window bounds what is in flight.
 async fn take_pieces<T>(
     conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
     offer: Offer,
-    state: &mut ExpectPieces,
+    Agreement { mut state, mut lease, repeat_interval }: Agreement,
     intake: &mut Intake<T>,
-    lease: &mut Lease,
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<(), Error> {
     let mut expanding: FuturesOrdered<Task<ChunkPiece>> = FuturesOrdered::new();
-    tally.reached(state.received(), offer.header);
+    tally.started(state.received(), &offer);
+    let mut repeat_at = Instant::now() + repeat_interval;
     let error = loop {
         let working = !intake.is_idle() || !expanding.is_empty();
         if intake.has_all_pieces() && !working {
             return Ok(());
         }
+        let may_repeat = !working && state.may_be_blocked() && conversation.is_drained();
         tokio::select! {
             biased;
             settled = intake.settle() => {
@@ -123,7 +148,7 @@ async fn take_pieces<T>(
                 tally.reached(intake.settled_bytes(), offer.header);
             }
             Some(piece) = expanding.next() => intake.admit(piece?)?,
-            arrival = next_arrival(conversation, state, working) => match arrival {
+            arrival = next_arrival(conversation, &mut state, working) => match arrival {
                 Ok(Some(Arrival { piece, len, compressed })) => {
                     tally.moved(len as u64);
                     expanding.push_back(match compressed {
@@ -134,12 +159,17 @@ async fn take_pieces<T>(
                 Ok(None) => {}
                 Err(error) => break error,
             },
+            () = sleep_until(repeat_at), if may_repeat => {
+                conversation.queue(state.repeated_grant());
+                repeat_at = Instant::now() + repeat_interval;
+            }
         }
         let consumed = intake.settled_bytes();
         if conversation.is_drained() {
             let window = lease.window(offer.piece_len(0), state.promised(consumed));
             if let Some(grant) = state.grant(consumed, window) {
                 conversation.queue(grant);
+                repeat_at = Instant::now() + repeat_interval;
             }
         }
     };

@@ -11,7 +11,10 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::{
     error::{BoxError, Error},
     protocol::{Control, Frame, TwoWay},
-    runtime::{Duplex, FAREWELL_TIMEOUT, STALL_TIMEOUT, Traffic, Watchdog},
+    runtime::{
+        Duplex, FAREWELL_TIMEOUT, STALL_TIMEOUT, Traffic, Watchdog,
+        activity::{Direction, or_moved},
+    },
 };
 
 pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
@@ -92,15 +95,18 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
     /// While this side is `working`, the peer is told so, and is not expected to speak.
     pub(super) async fn next(&mut self, working: bool) -> Result<Option<Frame>, Error> {
         loop {
-            let event = tokio::select! {
+            let moving = or_moved(Direction::In, or_moved(Direction::Out, self.duplex.next()));
+            let traffic = tokio::select! {
                 biased;
                 _ = &mut self.canceled => return Err(Error::Canceled),
                 () = sleep_until(self.next_busy), if working => None,
-                event = self.duplex.next() => Some(event?),
+                traffic = moving => traffic.flatten().transpose()?,
                 halt = self.stall.expired(), if !working => return Err(halt.into()),
                 halt = self.patience.expired() => return Err(halt.into()),
             };
-            match event {
+            match traffic {
+                // The peer cannot see that we work, or that its piece is still arriving.
+                None if self.next_busy > Instant::now() => {}
                 None if self.is_drained() => self.queue(Control::Busy),
                 None => self.next_busy = Instant::now() + self.busy_interval,
                 Some(Traffic::Received(Frame::TwoWay(TwoWay(Control::Busy)))) => {}
@@ -114,6 +120,12 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
             self.stall.reset();
             self.patience.check()?;
         }
+    }
+
+    /// How long to wait before a grant that may be lost is repeated: longer than the link takes
+    /// to answer, and soon enough to beat the stall timer.
+    pub(super) fn repeat_interval(&self, round_trip: Duration) -> Duration {
+        (2 * round_trip).min(self.stall.timeout() / 3 * 2).max(self.busy_interval)
     }
 
     pub(crate) async fn next_frame(&mut self) -> Result<Frame, Error> {

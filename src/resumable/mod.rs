@@ -43,7 +43,7 @@ mod sender;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use accept::accept;
+pub(crate) use accept::{Policy, accept};
 pub(crate) use budget::{Budget, DEFAULT_WINDOW};
 pub(crate) use conversation::{Conversation, FrameSink, FrameStream, Timeouts};
 pub(crate) use landing::Landing;

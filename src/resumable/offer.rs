@@ -41,7 +41,7 @@ pub(crate) async fn offer(
     let start = state.start();
     tracing::debug!(accepted = accept.offset, start, window = accept.window, zstd = accept.zstd, "offer accepted");
     conversation.queue(Control::Start { offset: start });
-    tally.reached(start, header);
+    tally.started(start, &offer);
 
     let mut frames = frames(upload, if start == own.offset() { own } else { Hasher::default() }, accept.zstd);
     loop {

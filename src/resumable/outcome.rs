@@ -1,4 +1,15 @@
-use crate::{protocol::DataUpload, upload::Progress};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{
+    protocol::{DataUpload, MESSAGE_OVERHEAD, Offer},
+    upload::Progress,
+};
+
+const MIN_SHRUNK_PIECE: u64 = 1024;
+/// Well within the default limit on the number of pieces.
+const MAX_SHRUNK_PIECES: u64 = 1 << 20;
 
 /// How a two-way transfer ended well: the payload is verified and durable at the receiver.
 ///
@@ -38,19 +49,44 @@ pub(crate) struct Tally<P> {
     on_progress: P,
     bytes_transferred: u64,
     furthest: u64,
+    /// Set from an attempt's start until its first piece has arrived.
+    first_piece: Option<(Instant, Offer)>,
+    message_cap: Option<usize>,
 }
 
 impl<P: FnMut(Progress)> Tally<P> {
     pub(crate) fn new(on_progress: P) -> Self {
-        Self { on_progress, bytes_transferred: 0, furthest: 0 }
+        Self { on_progress, bytes_transferred: 0, furthest: 0, first_piece: None, message_cap: None }
     }
 
     pub(crate) fn moved(&mut self, bytes: u64) {
         self.bytes_transferred += bytes;
     }
 
+    /// An attempt's pieces begin at `position`.
+    pub(super) fn started(&mut self, position: u64, offer: &Offer) {
+        self.reached(position, offer.header);
+        self.first_piece = Some((Instant::now(), *offer));
+    }
+
+    /// An attempt has failed. If it waited in vain for its first piece, the link may be too slow for one
+    /// of that size, and not every transport can tell. So the next attempt takes smaller pieces.
+    pub(super) fn failed(&mut self, stall_timeout: Duration) {
+        let long = stall_timeout.min(Duration::from_secs(2)) / 2;
+        if let Some((_, offer)) = self.first_piece.take().filter(|(since, _)| since.elapsed() >= long) {
+            let smallest = (offer.header.size() / MAX_SHRUNK_PIECES).max(MIN_SHRUNK_PIECE);
+            let piece_size = (offer.piece_len(0) / 8).max(smallest).min(offer.piece_size as u64);
+            self.message_cap = Some(piece_size as usize + MESSAGE_OVERHEAD);
+        }
+    }
+
+    pub(super) fn message_cap(&self) -> Option<usize> {
+        self.message_cap
+    }
+
     /// The receiver holds the payload up to `position`.
     pub(super) fn reached(&mut self, position: u64, header: DataUpload) {
+        self.first_piece = None;
         self.furthest = self.furthest.max(position);
         (self.on_progress)(Progress::new(position, header.size()));
     }

@@ -10,13 +10,13 @@ use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Timeouts, accept,
+    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Policy, Timeouts, accept,
     retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     error::{BoxError, Error},
     protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
-    receive::{Terms, VerifiedFile},
+    receive::VerifiedFile,
     upload::Progress,
 };
 
@@ -40,7 +40,7 @@ pub struct Receiver<H = fn(DataUpload) -> Result<(), String>, P = fn(Progress), 
 
 #[derive(Debug, Clone)]
 struct Options {
-    terms: Terms,
+    policy: Policy,
     timeouts: Timeouts,
     window: u64,
     retries: u32,
@@ -51,7 +51,7 @@ struct Options {
 impl Default for Receiver {
     fn default() -> Self {
         let options = Options {
-            terms: Terms::default(),
+            policy: Policy::default(),
             timeouts: Timeouts::default(),
             window: DEFAULT_WINDOW,
             retries: DEFAULT_RETRIES,
@@ -77,13 +77,13 @@ where
 {
     /// What the receiver is willing to take. A pull asks for pieces that fit its message size.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.options.terms.limits = limits;
+        self.options.policy.terms.limits = limits;
         self
     }
 
     /// Refuses any other payload, at its offer.
     pub fn expected_digest(mut self, digest: Digest) -> Self {
-        self.options.terms.expected_digest = Some(digest);
+        self.options.policy.terms.expected_digest = Some(digest);
         self
     }
 
@@ -127,6 +127,13 @@ where
     #[cfg(feature = "zstd")]
     pub fn compress(mut self, compress: bool) -> Self {
         self.options.compress = compress;
+        self
+    }
+
+    /// Whether a sender may compress; yes by default. If not, its pieces come plain, and this side
+    /// needs no memory to expand them.
+    pub fn allow_compression(mut self, allow: bool) -> Self {
+        self.options.policy.allows_compression = allow;
         self
     }
 
@@ -211,7 +218,7 @@ where
         E: Into<BoxError>,
         ConnectError: Into<BoxError>,
     {
-        let Options { terms, wait, compress, .. } = &self.options;
+        let Options { policy: Policy { terms, .. }, wait, compress, .. } = &self.options;
         let pull =
             Pull { digest, max_message_size: terms.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
         let path = path.as_ref();
@@ -238,6 +245,8 @@ where
             loop {
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
                 let attempt = async {
+                    let cap = attempts.tally.message_cap().map_or(u64::MAX, |cap| cap as u64);
+                    let pull = pull.map(|pull| Pull { max_message_size: pull.max_message_size.min(cap), ..pull });
                     let offer = await_offer(&mut conversation, pull).await?;
                     let landing = async {
                         on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
@@ -246,7 +255,7 @@ where
                     accept(
                         &mut conversation,
                         offer,
-                        (&options.terms, size_limit, &budget),
+                        (&options.policy, size_limit, &budget),
                         landing,
                         &mut attempts.tally,
                     )

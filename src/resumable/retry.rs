@@ -7,7 +7,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures::{FutureExt, TryFutureExt, future::FusedFuture};
+use futures::{TryFutureExt, future::FusedFuture};
 
 use super::{Conversation, FrameSink, FrameStream, Tally, Timeouts};
 use crate::{
@@ -61,6 +61,7 @@ impl<P: FnMut(Progress)> Attempts<P> {
             Ok(output) => return Ok(Some(output)),
             Err(error) => error,
         };
+        self.tally.failed(self.timeouts.stall);
         let canceled = conversation.fail(&error).await;
         self.retry.pause(error, self.tally.furthest(), canceled).await.map(|()| None)
     }

@@ -5,17 +5,17 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, Stream, future::FusedFuture};
+use futures::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{
-    FrameSink, FrameStream, Outcome, Timeouts, offer,
+    Outcome, Timeouts, offer,
     retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     disk,
     error::{BoxError, Error},
-    protocol::Frame,
+    protocol::{Frame, Split},
     upload::{Progress, Upload},
 };
 
@@ -75,7 +75,8 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
     ///
     /// The count starts anew whenever an attempt gets further than any before it. The pause doubles
     /// from 100 ms to 5 s, and jitter adds up to as much again. A digest mismatch is tried again
-    /// only once, since it may as well come from the source as from the link.
+    /// only once, since it may as well come from the source as from the link. After an attempt in
+    /// which not even one piece arrived in time, the pieces are made smaller.
     pub fn retries(mut self, count: u32) -> Self {
         self.options.retries = count;
         self
@@ -138,6 +139,10 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         let id = disk::new_transfer_id();
         let sending = async {
             loop {
+                let upload = &match attempts.tally.message_cap() {
+                    Some(cap) => upload.with_split(Split::default().max_message_size(cap))?,
+                    None => upload.clone(),
+                };
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
                 let result = offer(&mut conversation, upload, id, compress, &mut attempts.tally).await;
                 if let Some(outcome) = attempts.close(conversation, result).await? {

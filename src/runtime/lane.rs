@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    panic::{AssertUnwindSafe, catch_unwind},
     pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     task::{Context, Poll},
@@ -9,7 +10,7 @@ use std::{
 
 use tokio::{runtime::Handle, sync::oneshot};
 
-use super::Halt;
+use super::{Halt, halt::panic_message};
 
 /// The result of a job that runs whether or not anyone waits for it.
 pub(crate) struct Task<T, E>(oneshot::Receiver<Result<T, E>>);
@@ -30,13 +31,32 @@ impl<T, E: From<Halt>> Future for Task<T, E> {
     }
 }
 
+/// A job, and the task that gets its result.
+fn package<T, E: From<Halt>>(job: impl FnOnce() -> Result<T, E>) -> (impl FnOnce(), Task<T, E>) {
+    let (done, task) = oneshot::channel();
+    (move || drop(done.send(catch(job).unwrap_or_else(|panic| Err(Halt::Panicked(panic).into())))), Task(task))
+}
+
+fn catch<T>(job: impl FnOnce() -> T) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(job)).map_err(|panic| panic_message(&*panic))
+}
+
 /// Starts `job` on a blocking thread now.
 pub(crate) fn blocking<T: Send + 'static, E: From<Halt> + Send + 'static>(
     job: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Task<T, E> {
-    let (done, task) = oneshot::channel();
-    spawn(move || drop(done.send(job())));
-    Task(task)
+    let (job, task) = package(job);
+    spawn(job);
+    task
+}
+
+/// Like `blocking`, for a job that waits for others which may need the pool's threads.
+#[cfg(feature = "archive")]
+pub(crate) fn on_own_thread<T: Send + 'static, E: From<Halt> + Send + 'static>(
+    job: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> std::io::Result<Task<T, E>> {
+    let (job, task) = package(job);
+    std::thread::Builder::new().name("hashfirst".into()).spawn(job).map(|_| task)
 }
 
 /// Like `blocking`, for a job that has no error of its own.
@@ -60,17 +80,29 @@ pub(crate) struct Lane<S>(Arc<Mutex<Queue<S>>>);
 
 struct Queue<S> {
     /// The state rests here while no worker has it.
-    idle: Option<S>,
+    idle: Option<Intact<S>>,
     jobs: VecDeque<Job<S>>,
-    /// The worker was lost, to a panic or to the runtime's shutdown.
+    /// The worker was lost to the runtime's shutdown.
     lost: bool,
 }
 
-type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
+/// The state, or the message of the panic that destroyed it.
+type Intact<S> = Result<S, String>;
+
+type Job<S> = Box<dyn FnOnce(&mut Intact<S>) + Send>;
+
+/// A panic may leave the state half changed, so it fails the lane's later jobs too.
+fn apply<S, T, E: From<Halt>>(state: &mut Intact<S>, job: impl FnOnce(&mut S) -> Result<T, E>) -> Result<T, E> {
+    let result = state.as_mut().map_err(|panic| panic.clone()).and_then(|state| catch(|| job(state)));
+    result.unwrap_or_else(|panic| {
+        *state = Err(panic.clone());
+        Err(Halt::Panicked(panic).into())
+    })
+}
 
 impl<S: Send + 'static> Lane<S> {
     pub(crate) fn new(state: S) -> Self {
-        Self(Arc::new(Mutex::new(Queue { idle: Some(state), jobs: VecDeque::new(), lost: false })))
+        Self(Arc::new(Mutex::new(Queue { idle: Some(Ok(state)), jobs: VecDeque::new(), lost: false })))
     }
 
     pub(crate) fn submit<T: Send + 'static, E: From<Halt> + Send + 'static>(
@@ -80,7 +112,7 @@ impl<S: Send + 'static> Lane<S> {
         let (done, task) = oneshot::channel();
         let mut queue = lock(&self.0);
         if !queue.lost {
-            queue.jobs.push_back(Box::new(move |state| drop(done.send(job(state)))));
+            queue.jobs.push_back(Box::new(move |state| drop(done.send(apply(state, job)))));
         }
         let state = queue.idle.take();
         drop(queue);
@@ -98,7 +130,7 @@ impl<S: Send + 'static> Lane<S> {
         job: impl FnOnce(&mut S) -> Result<T, E> + Send + 'static,
     ) -> Task<T, E> {
         if cheap && let Some(state) = &mut lock(&self.0).idle {
-            return Task::ready(job(state));
+            return Task::ready(apply(state, job));
         }
         self.submit(job)
     }
@@ -106,7 +138,7 @@ impl<S: Send + 'static> Lane<S> {
 
 struct Worker<S> {
     queue: Arc<Mutex<Queue<S>>>,
-    state: Option<S>,
+    state: Option<Intact<S>>,
 }
 
 impl<S> Worker<S> {

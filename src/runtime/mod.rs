@@ -1,5 +1,6 @@
 //! Threads, buffers, timers and the duplex pump. It knows nothing of payloads.
 
+pub(crate) mod activity;
 mod buffers;
 mod duplex;
 mod halt;
@@ -9,5 +10,7 @@ mod watchdog;
 pub(crate) use buffers::{Buffer, Buffers};
 pub(crate) use duplex::{Duplex, Traffic};
 pub(crate) use halt::Halt;
+#[cfg(feature = "archive")]
+pub(crate) use lane::on_own_thread;
 pub(crate) use lane::{Lane, Task, blocking, lock, offload};
 pub(crate) use watchdog::{FAREWELL_TIMEOUT, STALL_TIMEOUT, Watchdog, unless};

@@ -1,11 +1,14 @@
-use std::{future::pending, time::Duration};
+use std::{future::pending, pin::pin, time::Duration};
 
 use tokio::{
     task::coop::unconstrained,
     time::{Instant, sleep_until},
 };
 
-use super::Halt;
+use super::{
+    Halt,
+    activity::{Direction, or_moved},
+};
 
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a side that has failed goes on trying to tell, or to hear, the reason.
@@ -35,6 +38,10 @@ impl Watchdog {
             Some(self.timeout).filter(|timeout| timeout.as_secs() < 1 << 32).map(|timeout| Instant::now() + timeout);
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
     pub(crate) fn stop(&mut self) {
         self.deadline = None;
     }
@@ -56,6 +63,29 @@ impl Watchdog {
                     // Unconstrained, so that work that is never idle cannot starve the timer.
         halt = unconstrained(self.expired()) => Err(halt),
                 }
+    }
+
+    /// Like `guard`, for a message: any part of it that moves in `direction` winds the timer up.
+    pub(crate) async fn guard_message<T>(
+        &mut self,
+        direction: Direction,
+        work: impl Future<Output = T>,
+        canceled: impl Future,
+    ) -> Result<T, Halt> {
+        let (mut work, mut canceled) = (pin!(work), pin!(canceled));
+        loop {
+            match self.guard(or_moved(direction, work.as_mut()), canceled.as_mut()).await? {
+                Some(done) => return Ok(done),
+                None => self.extend(),
+            }
+        }
+    }
+
+    /// Like `reset`, but does not start the timer.
+    pub(crate) fn extend(&mut self) {
+        if self.deadline.is_some() {
+            self.reset();
+        }
     }
 
     pub(crate) async fn expired(&self) -> Halt {

@@ -21,7 +21,7 @@ use crate::{
     disk::Staged,
     error::Error,
     protocol::{Digest, Hasher, MIB},
-    runtime::{Buffers, blocking, offload},
+    runtime::{Buffers, Halt, blocking, offload},
     upload::{Blocks, FileSource, Source},
 };
 
@@ -183,7 +183,7 @@ impl Source for StoredObject {
             .map(move |start| {
                 // A task, so that the request goes on while nobody polls for its bytes.
                 let request = read_range(client.clone(), path.clone(), start..size.min(start + RANGE_SIZE as u64));
-                AbortOnDropHandle::new(tokio::spawn(request)).map(|joined| joined.unwrap_or(Err(Error::Canceled)))
+                AbortOnDropHandle::new(tokio::spawn(request)).map(|joined| joined.map_err(Halt::from)?)
             })
             .buffered(RANGES_AT_ONCE)
             .boxed()

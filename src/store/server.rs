@@ -12,9 +12,8 @@ use crate::{
         Control, DataUpload, Digest, Frame, Limit, Limits, MESSAGE_OVERHEAD, MIB, Offer, Pull, Reason, Refusal, Split,
         TwoWay,
     },
-    receive::Terms,
     resumable,
-    resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Tally, Timeouts},
+    resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Policy, Tally, Timeouts},
 };
 
 const DEFAULT_MEMORY_BUDGET: u64 = 128 * MIB as u64;
@@ -36,7 +35,7 @@ pub enum Request {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Server {
-    terms: Terms,
+    policy: Policy,
     timeouts: Timeouts,
     connections: Arc<Semaphore>,
     budget: Arc<Budget>,
@@ -46,7 +45,7 @@ pub struct Server {
 impl Default for Server {
     fn default() -> Self {
         Self {
-            terms: Terms::default(),
+            policy: Policy::default(),
             timeouts: Timeouts::default(),
             connections: Arc::new(Semaphore::new(256)),
             budget: Arc::new(Budget::new(DEFAULT_MEMORY_BUDGET, DEFAULT_WINDOW)),
@@ -63,7 +62,7 @@ impl Server {
 
     /// What a push may be, and how large the messages of a pull are at most.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.terms.limits = limits;
+        self.policy.terms.limits = limits;
         self
     }
 
@@ -83,6 +82,13 @@ impl Server {
     /// to 32 MiB more.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.budget = Arc::new(Budget::new(bytes, DEFAULT_WINDOW));
+        self
+    }
+
+    /// Whether pushes and pulls are compressed when a client asks for it; yes by default. If not,
+    /// their pieces go plain.
+    pub fn allow_compression(mut self, allow: bool) -> Self {
+        self.policy.allows_compression = allow;
         self
     }
 
@@ -183,7 +189,7 @@ impl Server {
         store: &Store,
     ) -> Result<Outcome, Error> {
         let landing = async { store.landing(offer).await.map_err(super::Error::into_transfer_error) };
-        let terms = (&self.terms, Limit::FileSize, &*self.budget);
+        let terms = (&self.policy, Limit::FileSize, &*self.budget);
         let ((), outcome) = resumable::accept(conversation, offer, terms, landing, &mut Tally::new(drop)).await?;
         Ok(outcome)
     }
@@ -202,12 +208,21 @@ impl Server {
             found.map_err(super::Error::into_transfer_error)
         };
         let upload = conversation.busy_with(found).await?;
-        let cap =
-            pull.max_message_size.min(self.terms.limits.get(Limit::MessageSize)).min((MIB + MESSAGE_OVERHEAD) as u64);
+        let cap = pull
+            .max_message_size
+            .min(self.policy.terms.limits.get(Limit::MessageSize))
+            .min((MIB + MESSAGE_OVERHEAD) as u64);
         let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
         let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
         let _lease = conversation.busy_with(self.budget.lease(memory)).await?;
-        resumable::offer(conversation, &upload, crate::disk::new_transfer_id(), pull.zstd, &mut Tally::new(drop)).await
+        resumable::offer(
+            conversation,
+            &upload,
+            crate::disk::new_transfer_id(),
+            pull.zstd && self.policy.allows_compression,
+            &mut Tally::new(drop),
+        )
+        .await
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     protocol::{Assembly, DataUpload, Frame, Hasher, Limit, Limits, Offer, Verified},
     receive::Intake,
     resumable::{Landing, Outcome, Tally},
-    runtime::{blocking, lock, offload},
+    runtime::{Halt, blocking, lock, offload},
     upload::Upload,
 };
 
@@ -52,7 +52,7 @@ impl Store {
         let store = self.clone();
         // A task, so that a dropped future leaves no multipart upload open and no quota taken.
         let commit = move |staged: Staged, verified: Verified| async move {
-            tokio::spawn(store.commit(staged, verified.header())).await.unwrap_or(Err(crate::Error::Canceled))
+            tokio::spawn(store.commit(staged, verified.header())).await.map_err(Halt::from)?
         };
         Ok(Landing::partial(claim, &offer, commit).await?)
     }

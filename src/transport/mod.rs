@@ -21,7 +21,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadHalf, WriteHalf};
 pub use writer::FrameWriter;
 pub(crate) use writer::WriteQueue;
 
-use crate::protocol::Limits;
+use crate::{
+    protocol::Limits,
+    runtime::activity::{self, Direction},
+};
 
 /// Frames over a byte stream in both directions, each behind its length as a protobuf varint.
 ///
@@ -32,4 +35,17 @@ pub fn byte_stream<Io: AsyncRead + AsyncWrite>(
 ) -> (FrameWriter<WriteHalf<Io>>, FrameReader<ReadHalf<Io>>) {
     let (reader, writer) = tokio::io::split(io);
     (FrameWriter::new(writer, limits), FrameReader::new(reader, limits))
+}
+
+/// Tells the stall timers that part of a frame has arrived, so that a slow link is not taken for a dead one.
+///
+/// Only a stream of your own needs this, and only if it sees a frame arrive bit by bit. Call it from
+/// `poll_next` before returning `Pending`.
+pub fn note_bytes_received() {
+    activity::note(Direction::In);
+}
+
+/// Like [`note_bytes_received`], for the `poll_ready` or `poll_flush` of a sink that has written part of a frame.
+pub fn note_bytes_sent() {
+    activity::note(Direction::Out);
 }

@@ -11,7 +11,10 @@ use tokio_util::io::poll_read_buf;
 use crate::{
     error::Error,
     protocol::{Frame, KIB, Limits, ProtocolError},
-    runtime::{Buffer, Buffers},
+    runtime::{
+        Buffer, Buffers,
+        activity::{self, Direction},
+    },
 };
 
 /// What a length prefix alone can make us allocate.
@@ -49,6 +52,11 @@ impl<R: AsyncRead> FrameReader<R> {
             longest: FIRST_ALLOCATION,
             buffers: Buffers::shared(),
         }
+    }
+
+    /// How much of the next message is here.
+    fn arrived(&self) -> usize {
+        if let Expect::Message { buffer, .. } = &self.expect { buffer.len() } else { 0 }
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame>, Error>> {
@@ -99,7 +107,9 @@ impl<R: AsyncRead> Stream for FrameReader<R> {
     type Item = Result<Frame, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let frame = ready!(self.poll_frame(cx)).transpose();
+        let before = self.arrived();
+        let poll = self.poll_frame(cx);
+        let frame = ready!(activity::noting(Direction::In, self.arrived() > before, poll)).transpose();
         if !matches!(frame, Some(Ok(_))) {
             self.expect = Expect::Nothing;
         }

@@ -14,6 +14,7 @@ use tokio::io::AsyncWrite;
 use crate::{
     error::Error,
     protocol::{Frame, KIB, Limits},
+    runtime::activity::{self, Direction},
 };
 
 /// Below this, one copy is cheaper than three slices.
@@ -94,9 +95,12 @@ impl WriteQueue {
         mut writer: Pin<&mut impl AsyncWrite>,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
+        let mut moved = false;
         while !self.0.is_empty() {
             let slices: Vec<IoSlice<'_>> = self.0.iter().take(MAX_SLICES).map(|part| IoSlice::new(part)).collect();
-            let mut written = ready!(writer.as_mut().poll_write_vectored(cx, &slices))?;
+            let poll = writer.as_mut().poll_write_vectored(cx, &slices);
+            let mut written = ready!(activity::noting(Direction::Out, moved, poll))?;
+            moved = true;
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }

@@ -16,7 +16,10 @@ use tokio_util::io::poll_read_buf;
 
 use super::{FileSource, READ_SIZE, Source, Upload, index};
 use crate::{
-    disk::AtPath,
+    disk::{
+        AtPath,
+        faults::{self, Operation},
+    },
     error::{Error, Task},
     protocol::{Digest, Hasher, Indexer, Layout, Split, UploadType},
     runtime::{Buffer, Buffers, Lane, blocking},
@@ -165,9 +168,12 @@ impl UploadOptions {
     pub(crate) async fn spool(self, blocks: impl Stream<Item = Result<Bytes, Error>>) -> Result<Upload, Error> {
         let indexer = self.indexer()?;
         let folder = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir);
-        let file = blocking(move || tempfile::tempfile_in(&folder).at(&folder).map_err(Error::Source));
+        let file = blocking({
+            let folder = folder.clone();
+            move || tempfile::tempfile_in(&folder).map_err(|cause| Error::spool(&folder, cause))
+        });
         let file = Arc::new(file.await?);
-        let writer = Lane::new(file.clone());
+        let writer = Lane::new((file.clone(), folder));
         let mut size = 0;
         let spooled = blocks
             .map(|block| {
@@ -177,7 +183,10 @@ impl UploadOptions {
                 if size > self.max_spool_size {
                     return Err(Error::SpoolFull { max: self.max_spool_size });
                 }
-                Ok(writer.submit(move |file| file.write_all(&block).map(|()| block).map_err(Error::Source)))
+                Ok(writer.submit(move |(file, folder)| {
+                    let written = faults::check(Operation::Write, folder).and_then(|()| file.write_all(&block));
+                    written.map(|()| block).map_err(|cause| Error::spool(folder, cause))
+                }))
             })
             .try_buffered(2);
         let indexer = index(spooled, indexer).await?;

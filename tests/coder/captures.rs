@@ -262,6 +262,16 @@ async fn our_server_writes_what_gos_does_except_where_it_is_stricter() {
                 let mut expected = essentials(&gos);
                 // Like Coder's own provisioner, ours logs only before the header.
                 expected.retain(|(_, body)| body.len() > 20 || !String::from_utf8_lossy(body).contains("between"));
+                // On purpose, ours names the hash of inline modules, which Coder leaves out.
+                let inline = capture.payload("returned");
+                if !inline.is_empty() && !name.contains("load_file") && expected.last().unwrap().1.ends_with(&inline) {
+                    let mut complete = &expected.last().unwrap().1[1..];
+                    decode_varint(&mut complete).unwrap();
+                    let named = field(3, [complete, &field(5, crate::support::sha256(&inline).as_bytes())].concat());
+                    expected.last_mut().unwrap().1 = named.into();
+                    assert!(essentials(&ours) == expected, "{name}");
+                    continue;
+                }
                 assert!(essentials(&ours) == expected, "{name}");
                 assert!(ours == gos || ["chunked_logs_interleaved", "upload_file"].contains(&name), "{name}");
                 continue;

@@ -1,6 +1,7 @@
 use std::{
     convert::Infallible,
     fmt::Debug,
+    future::ready,
     path::{Path, PathBuf},
 };
 

@@ -1,12 +1,9 @@
 //! The file RPCs between our own two sides.
 
-use std::{future::ready, path::Path};
+use std::path::Path;
 
 use futures::{SinkExt, StreamExt};
-use hashfirst::{
-    Upload,
-    provisioner::{Error, Files, drpc},
-};
+use hashfirst::provisioner::{Error, Files, drpc};
 use tokio::io::{AsyncRead, AsyncWrite, duplex};
 
 use crate::{

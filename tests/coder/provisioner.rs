@@ -233,3 +233,39 @@ async fn a_connection_serves_on_after_an_unknown_rpc_and_a_refusal_but_not_after
     assert_fails(server.await.unwrap(), "unknown RPC");
     assert_fails(connection.invoke(drpc::SESSION), "aborted");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_provisioner_that_ignores_a_cancel_or_a_lost_runner_is_dropped_on_time() {
+    let server = Server::new().cancel_timeout(Duration::from_secs(40));
+    let deaf = || Doing(|_| std::future::pending());
+    let start = tokio::time::Instant::now();
+    assert_fails(
+        server.serve(drain(), saying(vec![CONFIG, INIT, CANCEL, CANCEL]), deaf()).await,
+        "within 40s of the cancel",
+    );
+    assert_eq!(start.elapsed().as_secs(), 40);
+    assert_fails(server.serve(drain(), saying(vec![CONFIG, INIT]).take(2), deaf()).await, "ended the session");
+    assert_eq!(start.elapsed().as_secs(), 80);
+}
+
+#[tokio::test(start_paused = true)]
+async fn inline_modules_are_named_by_their_hash_and_logs_print_as_plain_text() {
+    let modules = upload(&"tar".into()).await;
+    let work = move |job: Job| {
+        let modules = modules.clone();
+        async move { (job.log(LogLevel::INFO, "a\x1b[2J\nb").await, InitResult::new().modules(modules)).1 }
+    };
+    let (mut session, mut logs) = (connect(Config::new(), Doing(work)).0, Vec::new());
+    let done = session.init(Init::new(""), |log| logs.push(log), never()).await.unwrap();
+    assert!(done.response().ends_with(&field(5, sha256(b"tar").as_bytes())));
+    assert_eq!((logs[0].output(), logs[0].to_string().as_str()), ("a\x1b[2J\nb", r"a\u{1b}[2J\nb"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_too_slow_for_one_piece_in_a_stall_timeout_survives() {
+    let ((near, far), data) = (crate::support::trickling(KIB), noise(1, 200 * KIB));
+    tokio::spawn(async { Server::new().serve_connection(far, Echo::default).await });
+    let (_, done) =
+        run_init(&mut Session::connect(near, Config::new()), Init::new("").modules(upload(&data).await)).await;
+    assert!(bytes_of(done.unwrap().modules()) == data);
+}

@@ -105,3 +105,16 @@ async fn too_many_streams_cost_only_the_last_and_closing_wakes_the_rest() {
     let (read, closed) = tokio::join!(stream.read_u8(), client.close());
     assert!(read.is_err() && closed.is_ok() && server.accept().await.is_none());
 }
+
+#[tokio::test(start_paused = true)]
+async fn tasks_that_wait_on_both_halves_of_a_stream_wake_when_the_connection_ends() {
+    let (near, _far) = duplex(4 * MIB);
+    let client = Connection::client(near);
+    let (mut reader, mut writer) = tokio::io::split(client.open().await.unwrap());
+    let reading = tokio::spawn(async move { reader.read_u8().await.is_err() });
+    let writing = tokio::spawn(async move { writer.write_all(&[7; MIB]).await.is_err() });
+    sleep(Duration::from_secs(1)).await;
+    client.close().await.unwrap();
+    let both = tokio::time::timeout(Duration::from_secs(1), async { tokio::try_join!(reading, writing) }).await;
+    assert_eq!(both.unwrap().unwrap(), (true, true));
+}

@@ -3,7 +3,10 @@
 use std::{future::pending, time::Duration};
 
 use futures::{Sink, SinkExt, StreamExt, channel::mpsc, sink, stream};
-use hashfirst::{Error, Frame, Limits, ProtocolError, Receiver, Sender, UploadOptions, transport::pair};
+use hashfirst::{
+    Error, Frame, Limits, ProtocolError, Receiver, Sender, UploadOptions,
+    transport::{FrameReader, FrameWriter, pair},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{flipped, frames, protocol_error, stream_of, support::*};
@@ -112,4 +115,13 @@ async fn a_hand_fed_receiver_publishes_at_finish_and_never_after_an_error() {
     let mut intake = Receiver::new().intake();
     intake.feed(good[0].clone()).await.unwrap();
     assert!(matches!(intake.failure().await, Error::Stalled { .. }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_too_slow_for_one_piece_in_a_stall_timeout_survives() {
+    let (upload, limits) = (hashfirst::Upload::from_bytes(noise(1, 200 * KIB)).await.unwrap(), Limits::default());
+    let (near, far) = trickling(KIB);
+    let (sink, stream) = (FrameWriter::new(near, &limits), FrameReader::new(far, &limits));
+    let (_, payload) = tokio::try_join!(hashfirst::send(sink, &upload), hashfirst::receive(stream)).unwrap();
+    assert_eq!(payload.digest(), upload.digest());
 }

@@ -130,13 +130,18 @@ async fn a_payload_that_is_still_arriving_is_not_present(place: Place) {
 async fn only_an_abandoned_partial_expires(place: Place) {
     let (server, store) = (Server::new(), place.open().await);
     hang_up(begin_push(&server, &store, &upload(1, 9 * PIECE).await, 2).await).await;
-    let _slow = begin_push(&server, &store, &upload(2, 9 * PIECE).await, 3).await;
+    let slow = begin_push(&server, &store, &upload(2, 9 * PIECE).await, 3).await;
     for (hours, expired) in [(23, 0), (25, 1)] {
         let then = SystemTime::now() - Duration::from_secs(hours * 3600);
-        place.partials().iter().for_each(|path| fs::File::open(path).unwrap().set_modified(then).unwrap());
+        place.partials().iter().for_each(|path| set_modified(path, then));
         assert_eq!(store.expire_partials().await.unwrap(), expired);
     }
     assert_eq!(place.partials().iter().map(|path| fs::read(path).unwrap()).collect::<Vec<_>>(), [noise(2, 3 * PIECE)]);
+    hang_up(slow).await;
+    for (hours, expired) in [(26, 0), (24, 1)] {
+        let store = place.open_with(StoreOptions::new().partial_expiry(Duration::from_secs(hours * 3600))).await;
+        assert_eq!(store.expire_partials().await.unwrap(), expired);
+    }
 }
 
 async fn payloads_and_partials_count_towards_the_quota_also_after_a_restart(place: Place) {

@@ -129,3 +129,19 @@ async fn slow_pulls_in_small_pieces_leave_room_for_others() {
     Sender::new().send(sink, stream, &upload(2, 100).await).await.unwrap();
     assert!(start.elapsed() < SECOND);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_servers_stall_and_busy_timeouts_each_end_their_own_wait() {
+    let place = Place::folder();
+    let (store, upload) = (place.open().await, upload(1, 9 * PIECE).await);
+    let server = Server::new().stall_timeout(7 * SECOND).busy_timeout(90 * SECOND);
+    let (start, (_sink, stream)) = (Instant::now(), begin_push(&server, &store, &upload, 2).await);
+    stream.count().await;
+    assert_eq!(start.elapsed().as_secs(), 8, "the timeout, and a second for the refusal to be read");
+
+    let (start, (near, far)) = (Instant::now(), pair(&Limits::default()));
+    let undecided = server.serve(far.0, far.1, &store, |_| std::future::pending());
+    let (sent, served) = tokio::join!(Sender::new().send(near.0, near.1, &upload), undecided);
+    assert!(matches!(served, Err(Error::Stalled { .. })) && refusal(sent).0 == Reason::Interrupted);
+    assert_eq!(start.elapsed().as_secs(), 90);
+}

@@ -4,9 +4,11 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use bytes::Bytes;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex, split};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -57,4 +59,29 @@ pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
+}
+
+/// Two ends of a byte stream that carries 1 KiB a second each way, behind a send buffer of `buffer` bytes.
+pub fn trickling(buffer: usize) -> (DuplexStream, DuplexStream) {
+    let ((near, near_inner), (far, far_inner)) = (duplex(buffer), duplex(buffer));
+    let ((from_near, to_near), (from_far, to_far)) = (split(near_inner), split(far_inner));
+    for (mut from, mut to) in [(from_near, to_far), (from_far, to_near)] {
+        tokio::spawn(async move {
+            let mut block = [0; KIB];
+            while let len @ 1.. = from.read(&mut block).await? {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                to.write_all(&block[..len]).await?;
+            }
+            to.shutdown().await
+        });
+    }
+    (near, far)
+}
+
+pub fn set_modified(path: &Path, time: std::time::SystemTime) {
+    let mut options = fs::File::options();
+    // FILE_WRITE_ATTRIBUTES, which a transfer that holds the file does not deny.
+    #[cfg(windows)]
+    std::os::windows::fs::OpenOptionsExt::access_mode(&mut options, 0x100);
+    options.read(true).open(path).unwrap().set_modified(time).unwrap();
 }

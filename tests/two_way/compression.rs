@@ -41,3 +41,27 @@ async fn offsets_and_receipts_count_uncompressed_bytes() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_receiver_that_declines_compression_gets_plain_pieces() {
+    let scene = Scene::new(vec![7; 5 * PIECE].into()).await;
+    let plain = Arc::new(AtomicUsize::new(0));
+    let counting = || {
+        let plain = plain.clone();
+        move |passing: Passing| {
+            (plain.fetch_add(usize::from(matches!(passing.frame, Frame::Piece(_))), SeqCst), Fate::Pass).1
+        }
+    };
+    let mut host = Host::new(Receiver::new().allow_compression(false), &scene.out, counting());
+    Sender::new().compress(true).send_with_retry(|| host.connect(), &scene.upload).await.unwrap();
+    assert_eq!(plain.swap(0, SeqCst), 5);
+
+    let store = hashfirst::store::Store::open(scene.folder.path().join("store")).await.unwrap();
+    let ((mut sink, mut stream), far) = link(counting());
+    let server = hashfirst::store::Server::new().allow_compression(false);
+    tokio::spawn(async move { server.serve(far.0, far.1, &store, |_| async { true }).await });
+    Sender::new().compress(true).send(&mut sink, &mut stream, &scene.upload).await.unwrap();
+    let pulling = Receiver::new().compress(true).limits(hashfirst::Limits::default().max_message_size(PIECE + 128));
+    pulling.pull(sink, stream, scene.upload.digest(), scene.folder.path().join("pulled")).await.unwrap();
+    assert_eq!(plain.load(SeqCst), 10);
+}

@@ -6,6 +6,7 @@ mod faults;
 mod link;
 mod scene;
 mod simulation;
+mod slow_links;
 #[path = "../support/mod.rs"]
 mod support;
 mod timers;

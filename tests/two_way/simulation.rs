@@ -3,7 +3,13 @@
 //! `HASHFIRST_SEEDS=FIRST..END` picks the seeds. A seed fixes the payload, the settings and the
 //! sequence of faults, but not the order in which blocking threads finish.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use hashfirst::resumable::{Receiver, Sender};
 
@@ -31,9 +37,11 @@ async fn simulate(seed: u64) -> (bool, bool) {
 
     let (rarity, out, data) = (random.u32(8..200), scene.out.clone(), scene.data.clone());
     let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == b"older");
-    let still_whole = is_whole.clone();
+    // The rule runs in a task of its own, whose panic nobody would see.
+    let (still_whole, stayed_whole) = (is_whole.clone(), Arc::new(AtomicBool::new(true)));
+    let verdict = stayed_whole.clone();
     let mut host = Host::new(receiver, &scene.out, move |passing| {
-        assert!(passing.to_receiver || still_whole(), "seed {seed}: wrong bytes were published");
+        verdict.fetch_and(passing.to_receiver || still_whole(), SeqCst);
         match random.u32(..rarity) {
             0 => Fate::Cut,
             1 => Fate::Silence,
@@ -48,7 +56,7 @@ async fn simulate(seed: u64) -> (bool, bool) {
     let has_payload = || fs::read(&scene.out).unwrap() == scene.data;
     assert!(sent.is_err() || has_payload(), "a receipt without the payload");
     let received = host.finish().await;
-    assert!(is_whole(), "wrong bytes were published");
+    assert!(is_whole() && stayed_whole.load(SeqCst), "wrong bytes were published");
     assert_eq!(received.iter().any(Result::is_ok), has_payload());
     (sent.is_ok(), sent.is_ok_and(|outcome| outcome.resumed_from() > 0))
 }

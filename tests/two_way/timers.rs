@@ -20,13 +20,21 @@ async fn a_silent_peer_stalls_and_one_that_is_only_ever_busy_does_so_later() {
         stream::repeat(Frame::decode(vec![0x82, 0x3f, 0]).unwrap())
             .then(|busy| async { (sleep(7 * SECOND).await, Ok::<_, Error>(busy)).1 })
     };
-    for (signals, seconds) in [(0, 60), (10, 130), (usize::MAX, 1800)] {
+    let hasty = || Sender::new().busy_timeout(200 * SECOND);
+    for (sender, signals, seconds) in [
+        (Sender::new(), 0, 60),
+        (Sender::new(), 10, 130),
+        (Sender::new(), usize::MAX, 1800),
+        (hasty(), usize::MAX, 200),
+    ] {
         let start = Instant::now();
-        let result =
-            Sender::new().send(sink::drain(), busy().take(signals).chain(stream::pending()), &scene.upload).await;
+        let result = sender.send(sink::drain(), busy().take(signals).chain(stream::pending()), &scene.upload).await;
         assert!(matches!(result, Err(Error::Stalled { .. })));
         assert_eq!(start.elapsed(), seconds * SECOND);
     }
+    let (start, receiver) = (Instant::now(), Receiver::new().busy_timeout(300 * SECOND));
+    let pulled = receiver.pull(sink::drain(), busy(), scene.upload.digest(), &scene.out).await;
+    assert!(matches!(pulled, Err(Error::Stalled { .. })) && start.elapsed() == 300 * SECOND);
 }
 
 #[tokio::test(start_paused = true)]

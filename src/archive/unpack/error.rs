@@ -3,7 +3,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::archive::{MAX_DEPTH, MAX_NAME_LEN, shown};
+use crate::{
+    archive::{MAX_DEPTH, MAX_NAME_LEN, shown},
+    runtime::Halt,
+};
 
 /// Why unpacking failed. Except after [`Rollback`](Self::Rollback), nothing has changed.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +72,24 @@ pub enum UnpackError {
     /// The cancel future completed, or the runtime is shutting down.
     #[error("canceled")]
     Canceled,
+    /// The job panicked, which is a bug.
+    #[error(transparent)]
+    Transfer(crate::Error),
+}
+
+impl From<Halt> for UnpackError {
+    fn from(halt: Halt) -> Self {
+        crate::Error::from(halt).into()
+    }
+}
+
+impl From<crate::Error> for UnpackError {
+    fn from(error: crate::Error) -> Self {
+        match error {
+            crate::Error::Canceled => Self::Canceled,
+            other => Self::Transfer(other),
+        }
+    }
 }
 
 impl UnpackError {

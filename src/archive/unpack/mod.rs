@@ -12,17 +12,20 @@ use std::{
     future::{Pending, pending},
     io::{self, Read},
     path::Path,
-    thread,
 };
 
 use futures::FutureExt;
-use tokio::{io::AsyncRead, sync::oneshot};
+use tokio::io::AsyncRead;
 use tokio_util::sync::CancellationToken;
 
 pub use self::error::{EntryProblem, UnpackError};
 use self::{input::Bounds, staging::Staging};
 use super::DEFAULT_MAX_ENTRIES;
-use crate::{disk::AtPath, protocol::Payload, runtime::offload};
+use crate::{
+    disk::AtPath,
+    protocol::Payload,
+    runtime::{Task, blocking, offload, on_own_thread, unless},
+};
 
 /// Unpacks `payload` into `workdir`, with the defaults of [`Unpacker`].
 ///
@@ -115,10 +118,7 @@ impl<C: Future> Unpacker<C> {
         let opening = offload(move || File::open(&path).and_then(|file| Ok((file.metadata()?, file))).at(&path));
         let mut canceled = std::pin::pin!(self.canceled);
         // Opening a pipe waits for its writer.
-        let (found, file) = tokio::select! {
-            opened = opening => opened.map_err(|_| UnpackError::Canceled)?.map_err(UnpackError::Read)?,
-            _ = &mut canceled => return Err(UnpackError::Canceled),
-        };
+        let (found, file) = unless(&mut canceled, opening).await??.map_err(UnpackError::Read)?;
         let unpacker = Unpacker { limits: self.limits, canceled };
         match found.is_file() {
             true => unpacker.drive(file, workdir.as_ref(), pending(), on_blocking_pool).await,
@@ -143,31 +143,25 @@ impl<C: Future> Unpacker<C> {
         source: impl Read + Send + 'static,
         workdir: &Path,
         feeding: impl Future<Output = ()>,
-        start: fn(Job) -> io::Result<()>,
+        start: fn(Job) -> io::Result<Task<Unpacked, UnpackError>>,
     ) -> Result<Unpacked, UnpackError> {
         let (limits, workdir, stop) = (self.limits, workdir.to_owned(), CancellationToken::new());
         let stop_on_drop = stop.clone().drop_guard();
-        let (done, mut result) = oneshot::channel();
-        start(Box::new(move || drop(done.send(run(source, &workdir, limits, &stop))))).map_err(UnpackError::Read)?;
+        let mut result = start(Box::new(move || run(source, &workdir, limits, &stop))).map_err(UnpackError::Read)?;
         tokio::select! {
             biased;
             _ = self.canceled => drop(stop_on_drop),
-            result = &mut result => return result.unwrap_or(Err(UnpackError::Canceled)),
+            result = &mut result => return result,
             () = feeding.then(|()| pending()) => {}
         }
-        result.await.unwrap_or(Err(UnpackError::Canceled))
+        result.await
     }
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+type Job = Box<dyn FnOnce() -> Result<Unpacked, UnpackError> + Send>;
 
-fn on_blocking_pool(job: Job) -> io::Result<()> {
-    drop(offload(job));
-    Ok(())
-}
-
-fn on_own_thread(job: Job) -> io::Result<()> {
-    thread::Builder::new().name("hashfirst-unpack".into()).spawn(job).map(drop)
+fn on_blocking_pool(job: Job) -> io::Result<Task<Unpacked, UnpackError>> {
+    Ok(blocking(job))
 }
 
 fn run(source: impl Read, workdir: &Path, limits: Bounds, stop: &CancellationToken) -> Result<Unpacked, UnpackError> {

@@ -21,7 +21,7 @@ use rustix::event::{PollFd, PollFlags};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     runtime::Handle,
-    task::spawn_blocking,
+    task::{JoinError, spawn_blocking},
 };
 
 /// Reads a frame only when one is asked for, so that what follows the last piece stays unread.
@@ -35,15 +35,19 @@ pub fn stdin_frames(limits: &Limits) -> io::Result<impl Stream<Item = Result<Fra
 
 pub async fn spool_stdin(options: UploadOptions) -> Result<Upload, Error> {
     let stdin = Blocking::new(io::stdin().as_fd()).map_err(Error::Source)?;
-    spawn_blocking(|| Handle::current().block_on(options.reader(stdin))).await.unwrap_or(Err(Error::Canceled))
+    spawn_blocking(|| Handle::current().block_on(options.reader(stdin))).await.unwrap_or_else(resume_panic)
 }
 
 pub fn stdout_frames(limits: &Limits) -> io::Result<impl Sink<Frame, Error = Error> + use<>> {
     let writer = FrameWriter::new(Blocking::new(io::stdout().as_fd())?, limits);
     Ok(sink::unfold(writer, |mut writer, frame: Frame| async {
         let written = spawn_blocking(|| Handle::current().block_on(writer.send(frame)).map(|()| writer));
-        written.await.unwrap_or(Err(Error::Canceled))
+        written.await.unwrap_or_else(resume_panic)
     }))
+}
+
+fn resume_panic<T>(error: JoinError) -> Result<T, Error> {
+    error.try_into_panic().map_or(Err(Error::Canceled), |panic| std::panic::resume_unwind(panic))
 }
 
 /// A descriptor whose every poll blocks until it is ready.

@@ -45,6 +45,9 @@ pub struct ServeArguments {
     /// The payload bytes that all transfers together may hold in memory
     #[arg(long, value_name = "N", value_parser = size::parse, default_value = "128MiB")]
     memory_budget: u64,
+    /// Move plain pieces even if a client asks for compression
+    #[arg(long)]
+    no_compression: bool,
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
@@ -95,6 +98,7 @@ pub async fn serve(arguments: ServeArguments, mut interrupted: impl Future + Unp
         .limits(limits.clone())
         .max_connections(arguments.max_connections)
         .memory_budget(arguments.memory_budget)
+        .allow_compression(!arguments.no_compression)
         .stall_timeout(arguments.patience.stall_timeout);
     if let Some(listener) = listener {
         return listen(listener, &server, &store, &limits, interrupted).await;

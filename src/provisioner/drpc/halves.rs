@@ -11,7 +11,12 @@ use futures::{Sink, Stream};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 
 use super::framing::{Decoder, Id, Kind, Packet, encode};
-use crate::{protocol::plain_text, provisioner::Error, transport::WriteQueue};
+use crate::{
+    protocol::plain_text,
+    provisioner::Error,
+    runtime::activity::{self, Direction},
+    transport::WriteQueue,
+};
 
 const READ_BUFFER: usize = 128 << 10;
 
@@ -133,8 +138,11 @@ impl Receiver {
 
     fn poll_decode(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Packet>, Error>> {
         let reader = self.reader.as_mut().ok_or(Error::Aborted)?;
+        let mut moved = false;
         loop {
-            let mut input = ready!(reader.as_mut().poll_fill_buf(cx)).map_err(Error::transport)?;
+            let poll = activity::noting(Direction::In, moved, reader.as_mut().poll_fill_buf(cx));
+            let mut input = ready!(poll).map_err(Error::transport)?;
+            moved = true;
             let available = input.len();
             if available == 0 {
                 return Poll::Ready(self.decoder.finish().map(|()| None));

@@ -157,7 +157,7 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// The RPC's name.
+    /// The RPC's name, in the client's own words; see [`printable`](crate::printable).
     pub fn rpc(&self) -> &str {
         &self.rpc
     }

@@ -23,6 +23,7 @@ impl ExpectStart {
                     received: offset,
                     acknowledged: offset,
                     limit: offset + accept.window,
+                    first_limit: offset + accept.window,
                 })
             }
             Frame::TwoWay(TwoWay(Control::Start { offset })) => Err(ProtocolError::malformed(format_args!(
@@ -54,6 +55,8 @@ pub(crate) struct ExpectPieces {
     received: u64,
     acknowledged: u64,
     limit: u64,
+    /// The limit that the sender knows without any grant.
+    first_limit: u64,
 }
 
 impl ExpectPieces {
@@ -102,6 +105,16 @@ impl ExpectPieces {
         self.limit - consumed
     }
 
+    /// Whether the next piece needs a grant, which may have been lost.
+    pub(crate) fn may_be_blocked(&self) -> bool {
+        self.received + self.offer.piece_len(self.received) > self.first_limit
+    }
+
+    /// The last grant again, for a sender that waits because it was lost.
+    pub(crate) fn repeated_grant(&self) -> Control {
+        Control::Grant { consumed: self.acknowledged, limit: self.limit }
+    }
+
     /// The grant that is due, if more has been consumed since the last one.
     pub(crate) fn grant(&mut self, consumed: u64, window: u64) -> Option<Control> {
         if consumed == self.acknowledged {
@@ -109,6 +122,6 @@ impl ExpectPieces {
         }
         self.acknowledged = consumed;
         self.limit = self.limit.max(consumed + window);
-        Some(Control::Grant { consumed, limit: self.limit })
+        Some(self.repeated_grant())
     }
 }
