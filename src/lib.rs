@@ -39,9 +39,6 @@
 #![warn(missing_docs, unreachable_pub, clippy::missing_errors_doc)]
 #![cfg_attr(not(test), warn(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
-#[cfg(not(unix))]
-compile_error!("hashfirst relies on Unix file semantics");
-
 #[cfg(feature = "archive")]
 pub mod archive;
 mod disk;

@@ -6,13 +6,15 @@ use hashfirst::{
     BoxError, Payload, archive,
     provisioner::{InitRequest, InitResult, Job, LogLevel, Modules, Provisioner, Server},
 };
-use tokio::net::UnixStream;
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::command_line::explain;
 
-/// Returns the runner's end of a Unix socket.
-pub fn start(unpacks: bool) -> io::Result<UnixStream> {
-    let (near, far) = UnixStream::pair()?;
+/// Returns the runner's end of a loopback socket.
+pub async fn start(unpacks: bool) -> io::Result<TcpStream> {
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let (near, (far, _)) = tokio::try_join!(TcpStream::connect(listener.local_addr()?), listener.accept())?;
+    near.set_nodelay(true).and(far.set_nodelay(true))?;
     // The runner hears of any failure, and reports it.
     tokio::spawn(async move { Server::new().serve_connection(far, || Local { unpacks }).await });
     Ok(near)

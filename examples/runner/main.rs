@@ -7,14 +7,18 @@
 mod command_line;
 mod local;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use clap::Parser;
 use hashfirst::{
     BoxError, Upload, archive,
     provisioner::{Config, Init, Log, Session},
 };
-use tokio::{net::UnixStream, signal::ctrl_c};
+use tokio::signal::ctrl_c;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/runner/sample");
 
@@ -57,15 +61,14 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
         None => println!("no modules to send"),
     }
 
-    let socket = match connect {
-        Some(path) => UnixStream::connect(&path).await.map_err(|error| format!("cannot reach {path:?}: {error}"))?,
-        None => local::start(workdir.is_some())?,
+    let mut session = match connect {
+        Some(path) => connect_to(&path).await.map_err(|error| format!("cannot reach {path:?}: {error}"))?,
+        None => Session::connect(local::start(workdir.is_some()).await?, Config::new()),
     };
     let mut init = Init::new("").modules(upload);
     if let Some(out) = &out {
         init = init.receive_file(out);
     }
-    let mut session = Session::connect(socket, Config::new());
     let on_log = |log: Log| println!("{:>5} {log}", log.level());
     // The first Ctrl-C cancels gracefully. The second drops the future, which aborts.
     let done = tokio::select! {
@@ -85,4 +88,14 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
         }
     }
     Ok(())
+}
+
+#[cfg(unix)]
+async fn connect_to(path: &Path) -> io::Result<Session> {
+    Ok(Session::connect(tokio::net::UnixStream::connect(path).await?, Config::new()))
+}
+
+#[cfg(not(unix))]
+async fn connect_to(_: &Path) -> io::Result<Session> {
+    Err(io::ErrorKind::Unsupported.into())
 }

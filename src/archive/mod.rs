@@ -23,12 +23,12 @@
 mod pack;
 mod unpack;
 
-use std::{os::unix::ffi::OsStrExt, path::Path};
+use std::path::Path;
 
 pub use pack::{Notice, NoticeKind, PackError, Packed, Packer, pack};
 pub use unpack::{EntryProblem, UnpackError, Unpacked, Unpacker, unpack};
 
-use crate::protocol::plain_text;
+use crate::{disk::system::tree::spelled, protocol::plain_text};
 
 const DATA_FOLDER: &str = ".terraform";
 const MODULES_FOLDER: &str = ".terraform/modules";
@@ -52,5 +52,5 @@ fn padding(size: u64) -> u64 {
 
 /// A name that someone else chose, made safe to print.
 fn shown(name: impl AsRef<Path>) -> String {
-    plain_text(&String::from_utf8_lossy(name.as_ref().as_os_str().as_bytes()))
+    plain_text(&String::from_utf8_lossy(&spelled(name.as_ref())))
 }

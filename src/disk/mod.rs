@@ -1,21 +1,22 @@
-//! The one way in which a file is written, synced and published. Every call here blocks.
+//! The one way in which a file is written, synced, locked and published, and the only place that
+//! knows which system it runs on. Every call here blocks.
 
 pub(crate) mod faults;
 mod partial;
 mod staged;
 mod stamp;
+pub(crate) mod system;
 
 use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::PermissionsExt,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use faults::Operation;
-pub(crate) use partial::{Claim, Partial, new_transfer_id};
+pub(crate) use partial::{Claim, Partial};
 pub(crate) use staged::Staged;
 pub(crate) use stamp::Stamp;
+use system::Access;
 
 /// A name that a file can be published under.
 #[derive(Debug, Clone)]
@@ -41,9 +42,9 @@ impl Target {
     }
 
     /// The permissions of the file that is there now.
-    pub(crate) fn mode(&self) -> io::Result<Option<u32>> {
+    pub(crate) fn access(&self) -> io::Result<Option<Access>> {
         let found = if_exists(fs::metadata(&self.path)).at(&self.path)?;
-        Ok(found.map(|found| found.permissions().mode() & 0o777))
+        Ok(found.as_ref().map(Access::of))
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -62,11 +63,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 /// Makes the folder's entries durable.
 pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
     faults::check(Operation::SyncFolder, folder)?;
-    match File::open(folder).and_then(|folder| folder.sync_all()) {
-        // Some file systems cannot sync a folder at all, and order their renames themselves.
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
-        other => other.at(folder),
-    }
+    system::sync_folder(folder).at(folder)
 }
 
 /// Creates `folder` and its parents so that they survive a power cut.
@@ -84,7 +81,7 @@ pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
 
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     faults::check(Operation::Rename, to)?;
-    fs::rename(from, to).at(to)
+    system::replace(from, to).at(to)
 }
 
 /// Turns "no such file" into `None`.
@@ -111,4 +108,11 @@ impl<T> AtPath<T> for io::Result<T> {
 struct PathError {
     path: PathBuf,
     source: io::Error,
+}
+
+/// From the system, so that no two processes draw the same, and no input can foresee it.
+pub(crate) fn random_id() -> io::Result<u128> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+    Ok(u128::from_ne_bytes(bytes))
 }

@@ -1,18 +1,19 @@
 //! What an interrupted transfer leaves behind: raw payload bytes, and a name that says whose.
 //!
-//! A partial is *live* while a transfer holds its `flock`, which a killed process loses at once.
+//! A partial is *live* while a transfer holds it. A killed process loses its hold at once.
 
 use std::{
     cmp::Reverse,
     fs::{self, File},
-    hash::{BuildHasher, RandomState},
     io,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use super::{AtPath, Staged, if_exists};
+use super::{
+    AtPath, Staged, if_exists, random_id,
+    system::{self, Access},
+};
 use crate::protocol::{Digest, Offer, TransferId};
 
 const PREFIX: &str = ".hashfirst-";
@@ -45,8 +46,9 @@ impl Partial {
         let mut fields = name.to_str()?.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split('-');
         let (digest, size) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         let id = TransferId::from_str_radix(fields.next()?, 16).ok()?;
-        let found = entry.metadata().ok()?;
-        let is_ours = found.is_file() && found.nlink() == 1 && found.uid() == rustix::process::geteuid().as_raw();
+        // Not the entry's own metadata, which on Windows lags behind a file that is open.
+        let found = fs::symlink_metadata(entry.path()).ok()?;
+        let is_ours = found.is_file() && system::is_ours(&found);
         is_ours.then_some(Self {
             path: entry.path(),
             digest,
@@ -57,18 +59,13 @@ impl Partial {
         })
     }
 
-    /// The file, locked, unless it is live or gone.
-    fn lock(&self) -> Option<File> {
-        File::options().read(true).write(true).open(&self.path).ok().filter(|file| file.try_lock().is_ok())
-    }
-
     pub(crate) fn is_live(&self) -> bool {
-        self.lock().is_none_or(|file| file.unlock().is_err())
+        system::try_hold(&self.path).inspect(system::release).is_none()
     }
 
     /// Whether it was idle, and so has been removed.
     pub(crate) fn remove_if_idle(&self) -> bool {
-        self.lock().is_some_and(|_held| fs::remove_file(&self.path).is_ok())
+        system::try_hold(&self.path).is_some_and(|_held| fs::remove_file(&self.path).is_ok())
     }
 
     /// Once a payload is stored, its idle partials are of no use. Best effort.
@@ -88,17 +85,18 @@ pub(crate) struct Claim {
 
 impl Claim {
     /// Goes on from the longest partial that is idle or this transfer's own, or else starts one.
-    pub(crate) fn new(folder: &Path, offer: &Offer, mode: Option<u32>) -> io::Result<Self> {
+    pub(crate) fn new(folder: &Path, offer: &Offer, access: Option<Access>) -> io::Result<Self> {
         let (digest, size) = (offer.header.digest(), offer.header.size());
         // Every attempt has a name of its own, so that an older one cannot publish its file.
-        let path = folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, random()));
+        let path =
+            folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, random_id()? as u64));
         let mut partials = Partial::list(folder)?;
         partials.retain(|partial| (partial.digest, partial.size) == (digest, size));
         partials.sort_by_key(|partial| Reverse(partial.len));
 
         let mut predecessor = None;
         for partial in partials {
-            if let Some(file) = partial.lock() {
+            if let Some(file) = system::try_hold(&partial.path) {
                 let len = file.metadata().at(&partial.path)?.len();
                 let mut staged = Staged::adopt(file, partial.path, len);
                 staged.set_keep(true);
@@ -113,8 +111,8 @@ impl Claim {
             }
         }
         // Locked before it has a partial's name, so that nobody takes it for idle.
-        let mut staged = Staged::create(folder, mode)?;
-        staged.file().lock().at(folder)?;
+        let mut staged = Staged::create(folder, access)?;
+        system::hold(staged.file()).at(folder)?;
         staged.move_to(path)?;
         staged.set_keep(true);
         Ok(Self { staged, predecessor })
@@ -127,17 +125,8 @@ impl Claim {
     pub(crate) fn into_staged(mut self) -> io::Result<Staged> {
         if let Some((file, path)) = self.predecessor {
             self.staged.copy_from(&file)?;
-            if_exists(fs::remove_file(&path)).at(&path)?;
+            if_exists(system::remove_open(&path)).at(&path)?;
         }
         Ok(self.staged)
     }
-}
-
-pub(crate) fn new_transfer_id() -> TransferId {
-    TransferId::from(random()) << 64 | TransferId::from(random())
-}
-
-/// Seeded by the system, and by nothing that a program could set to the same value in two processes.
-fn random() -> u64 {
-    RandomState::new().hash_one(())
 }

@@ -1,15 +1,18 @@
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io,
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use super::{AtPath, Target, faults, faults::Operation, rename, sync_folder};
+use super::{
+    AtPath, Target, faults,
+    faults::Operation,
+    rename, sync_folder,
+    system::{self, Access},
+};
 
 const WRITE_BEHIND: u64 = 8 << 20;
-#[cfg(target_os = "linux")]
 const STAYS_CACHED: u64 = 256 << 20;
 
 /// A file that grows under a name of its own. Dropping it removes it, unless it is kept.
@@ -27,16 +30,15 @@ pub(crate) struct Staged {
 impl Staged {
     /// Creates a file beside `target`, no easier to read than the one that it will replace.
     pub(crate) fn beside(target: &Target) -> io::Result<Self> {
-        Self::create(target.folder(), target.mode()?)
+        Self::create(target.folder(), target.access()?)
     }
 
-    pub(super) fn create(folder: &Path, mode: Option<u32>) -> io::Result<Self> {
-        let mode = mode.map_or(0o666, |mode| mode | 0o600);
+    pub(super) fn create(folder: &Path, access: Option<Access>) -> io::Result<Self> {
         let (file, path) = tempfile::Builder::new()
             .prefix(".hashfirst-")
             .suffix(".tmp")
             .rand_bytes(12)
-            .make_in(folder, |path| File::options().read(true).write(true).create_new(true).mode(mode).open(path))
+            .make_in(folder, |path| system::create_new(path, access))
             .and_then(|named| Ok(named.keep()?))
             .at(folder)?;
         Ok(Self::adopt(file, path, 0))
@@ -63,7 +65,7 @@ impl Staged {
         self.check_whole()?;
         self.broken = true;
         faults::check(Operation::Write, &self.path)?;
-        self.file.write_all_at(data, self.len).at(&self.path)?;
+        system::write_all_at(&self.file, data, self.len).at(&self.path)?;
         self.broken = false;
         self.len += data.len() as u64;
         if self.len - self.written_back >= WRITE_BEHIND {
@@ -98,23 +100,23 @@ impl Staged {
         // After a failed sync the page cache may show bytes that the disk does not hold.
         self.keep = false;
         self.check_whole()?;
-        if let Some(mode) = target.mode()? {
-            // Best effort: some file systems have no modes.
-            let _ = self.file.set_permissions(Permissions::from_mode(mode));
+        let reader = system::for_reading(&self.file, &self.path).at(&self.path)?;
+        if let Some(access) = target.access()? {
+            access.apply(&self.file);
         }
         faults::check(Operation::SyncFile, &self.path)?;
         self.file.sync_all().at(target.path())?;
         self.move_to(target.path().to_owned())?;
         self.path = PathBuf::new();
         sync_folder(target.folder())?;
-        Ok(self.file.clone())
+        Ok(reader)
     }
 
     fn check_whole(&self) -> io::Result<()> {
         if self.broken {
             return Err(io::Error::other("an earlier write failed")).at(&self.path);
         }
-        if self.file.metadata().at(&self.path)?.nlink() == 0 {
+        if system::is_removed(&self.file, &self.path).at(&self.path)? {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "removed, or taken over by a newer attempt"))
                 .at(&self.path);
         }
@@ -126,20 +128,9 @@ impl Staged {
     /// The advice starts to write dirty pages and drops clean ones. A very large file so reuses the
     /// same pages, instead of pushing everything else out of the cache.
     fn start_write_back(&mut self) {
-        #[cfg(target_os = "linux")]
-        {
-            let from = if self.written_back > STAYS_CACHED {
-                self.written_back - 16 * WRITE_BEHIND
-            } else {
-                self.written_back
-            };
-            let _ = rustix::fs::fadvise(
-                &self.file,
-                from,
-                std::num::NonZero::new(self.len - from),
-                rustix::fs::Advice::DontNeed,
-            );
-        }
+        let from =
+            if self.written_back > STAYS_CACHED { self.written_back - 16 * WRITE_BEHIND } else { self.written_back };
+        system::write_back(&self.file, from..self.len);
         self.written_back = self.len;
     }
 }
@@ -150,7 +141,6 @@ impl Drop for Staged {
         if !is_published && (!self.keep || self.len == 0) {
             let _ = fs::remove_file(&self.path);
         }
-        // Readers, and children between fork and exec, share the descriptor and so its lock.
-        let _ = self.file.unlock();
+        system::release(&self.file);
     }
 }

@@ -24,7 +24,7 @@
 //! }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Error> {
-//! let (near, far) = tokio::net::UnixStream::pair().unwrap();
+//! let (near, far) = tokio::io::duplex(64 << 10);
 //! tokio::spawn(async { Server::new().serve_connection(far, || Echo).await });
 //!
 //! let cached = Upload::from_bytes("a tarball").await?;

@@ -170,7 +170,10 @@ fn the_inline_threshold_is_coders() {
 #[test]
 fn times_before_1970_survive_and_impossible_ones_read_as_none() {
     use std::time::{Duration, UNIX_EPOCH};
-    let (start, end) = (UNIX_EPOCH - Duration::new(62135596799, 250), UNIX_EPOCH + Duration::new(5, 7));
+    // Windows counts from 1601, in steps of 100 ns.
+    let (before, after) =
+        if cfg!(windows) { (Duration::new(11_000_000_000, 200), 700) } else { (Duration::new(62135596799, 250), 7) };
+    let (start, end) = (UNIX_EPOCH - before, UNIX_EPOCH + Duration::new(5, after));
     let mut timing = super::Timing::new(start, end, 9.into());
     assert_eq!((timing.start(), timing.end(), i32::from(timing.state())), (Some(start), Some(end), 9));
     timing.0.start = Some(wire::Timestamp { seconds: i64::MAX, nanos: i32::MAX });

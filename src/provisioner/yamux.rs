@@ -7,7 +7,7 @@
 //! use tokio::io::{AsyncReadExt, AsyncWriteExt};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), hashfirst::BoxError> {
-//! let (near, far) = tokio::net::UnixStream::pair()?;
+//! let (near, far) = tokio::io::duplex(64 << 10);
 //! let (client, mut server) = (Connection::client(near), Connection::server(far));
 //! let mut stream = client.open().await?;
 //! stream.write_u8(7).await?;

@@ -55,7 +55,7 @@ impl Landing<VerifiedFile> {
         }
         let beside = target.clone();
         let claim = blocking(move || {
-            beside.mode().and_then(|mode| Claim::new(beside.folder(), &offer, mode)).map_err(Error::Destination)
+            beside.access().and_then(|access| Claim::new(beside.folder(), &offer, access)).map_err(Error::Destination)
         });
         let publish = move |staged: Staged, verified: Verified| {
             blocking(move || {
@@ -84,7 +84,7 @@ async fn already_there(target: &Target, offer: Offer) -> Result<Option<VerifiedF
     let target = target.clone();
     blocking(move || {
         // A receipt means durable, and whoever put the file there may not have synced it.
-        file.sync_all()
+        disk::system::sync_file(&file, target.path())
             .at(target.path())
             .and_then(|()| disk::sync_folder(target.folder()))
             .map_err(Error::Destination)?;

@@ -47,7 +47,7 @@ pub(crate) use accept::{Policy, accept};
 pub(crate) use budget::{Budget, DEFAULT_WINDOW};
 pub(crate) use conversation::{Conversation, FrameSink, FrameStream, Timeouts};
 pub(crate) use landing::Landing;
-pub(crate) use offer::offer;
+pub(crate) use offer::{new_transfer_id, offer};
 pub use outcome::Outcome;
 pub(crate) use outcome::Tally;
 pub use receiver::Receiver;

@@ -73,3 +73,7 @@ fn frames(upload: &Upload, from: Hasher, compress: bool) -> BoxStream<'static, R
     }
     pieces.map_ok(|piece| blocking(|| Ok(compression::compress(piece)))).try_buffered(PIECES_COMPRESSED_AT_ONCE).boxed()
 }
+
+pub(crate) fn new_transfer_id() -> Result<TransferId, Error> {
+    crate::disk::random_id().map_err(Error::Source)
+}

@@ -9,11 +9,10 @@ use futures::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{
-    Outcome, Timeouts, offer,
+    Outcome, Timeouts, new_transfer_id, offer,
     retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
-    disk,
     error::{BoxError, Error},
     protocol::{Frame, Split},
     upload::{Progress, Upload},
@@ -136,7 +135,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         let Options { timeouts, retries, compress } = self.options;
         let (mut attempts, mut canceled) =
             (Attempts::new(retries, timeouts, self.on_progress), pin!(self.canceled.fuse()));
-        let id = disk::new_transfer_id();
+        let id = new_transfer_id()?;
         let sending = async {
             loop {
                 let upload = &match attempts.tally.message_cap() {

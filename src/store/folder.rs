@@ -3,8 +3,7 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    path::{MAIN_SEPARATOR, Path, PathBuf},
     sync::Arc,
 };
 
@@ -16,7 +15,7 @@ use super::{
 };
 use crate::{
     disk,
-    disk::{AtPath, Staged, Target, folder_of, if_exists},
+    disk::{AtPath, Staged, Target, folder_of, if_exists, system},
     error::Error,
     protocol::{Digest, Hasher},
     runtime::blocking,
@@ -44,9 +43,9 @@ impl Backend for Folder {
         let (path, aside) = (self.root.join(key(digest)), self.root.join(DAMAGED).join(digest.to_string()));
         reading(move || {
             let Some(file) = if_exists(File::open(&path)).at(&path)? else { return Ok(None) };
-            let found = file.metadata().at(&path)?;
+            let (found, identity) = (file.metadata().at(&path)?, system::identity(&file).at(&path)?);
             let source = FileSource::unwatched(Arc::new(file), found.len());
-            Ok(Some(Arc::new(StoredFile { source, inode: found.ino(), path, aside }) as Arc<dyn Object>))
+            Ok(Some(Arc::new(StoredFile { source, identity, path, aside }) as Arc<dyn Object>))
         })
     }
 
@@ -71,7 +70,7 @@ impl Backend for Folder {
             let mut entries = Vec::new();
             for folder in paths_in(&payloads)?.iter().filter(|folder| folder.is_dir()) {
                 for path in paths_in(folder)? {
-                    if let Some(digest) = digest_at(&path.to_string_lossy())
+                    if let Some(digest) = digest_at(&path.to_string_lossy().replace(MAIN_SEPARATOR, "/"))
                         && let Some(found) = if_exists(path.metadata()).at(&path)?
                     {
                         entries.push(Entry { digest, size: found.len() });
@@ -90,7 +89,7 @@ fn paths_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 struct StoredFile {
     source: FileSource,
-    inode: u64,
+    identity: (u64, u64),
     path: PathBuf,
     aside: PathBuf,
 }
@@ -113,9 +112,9 @@ impl Object for StoredFile {
     }
 
     fn set_aside(&self) -> Eventually<'_, ()> {
-        let (inode, path, aside) = (self.inode, self.path.clone(), self.aside.clone());
+        let (identity, path, aside) = (self.identity, self.path.clone(), self.aside.clone());
         writing(move || {
-            if if_exists(path.metadata()).at(&path)?.is_none_or(|found| found.ino() != inode) {
+            if if_exists(File::open(&path).and_then(|file| system::identity(&file))).at(&path)? != Some(identity) {
                 return Ok(());
             }
             // On a full disk it is better lost than served again.

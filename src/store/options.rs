@@ -99,23 +99,16 @@ impl StoreOptions {
 
     #[cfg(feature = "s3")]
     async fn open_bucket(&self, location: &str) -> Result<(Box<dyn Backend>, PathBuf), Error> {
-        use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-
         let (options, location) = (self.clone(), location.to_owned());
         // Building the client reads the system's certificates.
         let (bucket, identity) =
             crate::runtime::offload(move || super::s3::Bucket::connect(&location, &options.s3_settings)).await??;
-        let user = rustix::process::geteuid().as_raw();
+        let user = disk::system::user();
         let name = format!("hashfirst-spool-{user}-{}", crate::Digest::of(identity.as_bytes()));
         let spool = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir).join(name);
         let created: Task<_> = blocking(move || {
-            let found = std::fs::DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&spool)
-                .and_then(|()| spool.symlink_metadata());
-            let found = disk::AtPath::at(found, &spool).map_err(crate::Error::Destination)?;
-            Ok((found.is_dir() && found.uid() == user).then_some(spool))
+            let is_ours = disk::AtPath::at(disk::system::create_private_folder(&spool), &spool);
+            Ok(is_ours.map_err(crate::Error::Destination)?.then_some(spool))
         });
         let spool = created.await?.ok_or_else(|| Error::location("its spool folder belongs to another user"))?;
         Ok((Box::new(bucket), spool))

@@ -218,7 +218,7 @@ impl Server {
         resumable::offer(
             conversation,
             &upload,
-            crate::disk::new_transfer_id(),
+            crate::resumable::new_transfer_id()?,
             pull.zstd && self.policy.allows_compression,
             &mut Tally::new(drop),
         )

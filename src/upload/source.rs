@@ -1,12 +1,12 @@
 //! Where an upload's bytes come from.
 
-use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
+use std::{fs::File, io, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use crate::{
-    disk::Stamp,
+    disk::{Stamp, system},
     error::Error,
     protocol::{Hasher, MIB},
     runtime::{Buffers, blocking},
@@ -69,7 +69,7 @@ impl FileSource {
     /// Blocks.
     pub(crate) fn read_block(&self, offset: u64, len: usize, buffers: &Buffers) -> Result<Bytes, Error> {
         let mut block = buffers.take(len);
-        self.file.read_exact_at(block.resize(len), offset).map_err(|error| match error.kind() {
+        system::read_exact_at(&self.file, block.resize(len), offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::SourceChanged,
             _ => Error::Source(error),
         })?;

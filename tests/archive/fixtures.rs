@@ -1,8 +1,7 @@
 use std::{
     collections::BTreeMap,
-    fs::{self, File, Permissions},
+    fs::{self, File},
     io::Write,
-    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     process::Command,
     time::{Duration, Instant},
@@ -13,7 +12,36 @@ use hashfirst::{
     Error, Payload,
     archive::{NoticeKind, Packed, UnpackError, Unpacked, Unpacker},
 };
+use system::*;
 use tempfile::TempDir;
+
+#[cfg(unix)]
+mod system {
+    pub use std::os::unix::fs::symlink;
+    use std::{fs, io, os::unix::fs::PermissionsExt, path::Path};
+
+    pub fn make_executable(path: &Path) -> io::Result<()> {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755))
+    }
+
+    pub fn is_executable(about: &fs::Metadata) -> bool {
+        about.permissions().mode() & 0o100 != 0
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    pub use std::os::windows::fs::symlink_file as symlink;
+    use std::{fs, io, path::Path};
+
+    pub fn make_executable(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn is_executable(_: &fs::Metadata) -> bool {
+        false
+    }
+}
 
 pub const MODULES: &str = ".terraform/modules";
 
@@ -61,9 +89,7 @@ impl Workdir {
         match node {
             Node::Folder => fs::create_dir_all(&path),
             Node::File(content) => fs::write(&path, content),
-            Node::Script(content) => {
-                fs::write(&path, content).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))
-            }
+            Node::Script(content) => fs::write(&path, content).and_then(|()| make_executable(&path)),
             Node::Link(target) => symlink(target, &path),
         }
         .unwrap();
@@ -94,11 +120,11 @@ pub fn snapshot(root: impl AsRef<Path>) -> Snapshot {
     while let Some(folder) = folders.pop() {
         for child in fs::read_dir(folder).unwrap().map(Result::unwrap) {
             let (path, about) = (child.path(), child.metadata().unwrap());
-            let node = match about.permissions().mode() & 0o100 {
+            let node = match is_executable(&about) {
                 _ if about.is_symlink() => Node::Link(fs::read_link(&path).unwrap()),
                 _ if about.is_dir() => Node::Folder,
-                0 => Node::File(fs::read(&path).unwrap()),
-                _ => Node::Script(fs::read(&path).unwrap()),
+                false => Node::File(fs::read(&path).unwrap()),
+                true => Node::Script(fs::read(&path).unwrap()),
             };
             folders.extend(about.is_dir().then(|| path.clone()));
             found.insert(path.strip_prefix(&root).unwrap().to_owned(), node);

@@ -98,7 +98,7 @@ async fn duplicates_with_equal_content_are_accepted() {
 #[tokio::test]
 async fn a_forbidden_entry_is_refused_by_name() {
     let outside = Workdir::new();
-    let absolute = format!("{}/f", outside.as_ref().display());
+    let absolute = format!("{}/f", outside.as_ref().display()).replace('\\', "/");
     let (long, deep) = (format!(".terraform/{}", "n".repeat(2038)), format!(".terraform{}", "/d".repeat(64)));
     for (kind, name, data, expected) in [
         (b'0', "../f", "", UnsafeName),
@@ -147,6 +147,7 @@ async fn pax_records_are_held_to_the_same_rules() {
     }
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn links_in_the_workdir_are_not_written_through() {
     let archive = tar(&[module_file("f", ""), entry(b'0', ".terraform/lock", ""), entry(b'0', ".terraform/z/f", "")]);

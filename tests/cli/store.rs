@@ -1,47 +1,10 @@
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    os::unix::fs::PermissionsExt,
-    process::Stdio,
-};
+use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
-use serde_json::{Value, json};
+use futures::SinkExt;
+use hashfirst::Frame;
+use serde_json::json;
 
 use crate::{support::*, *};
-
-const SIZE: usize = 2 * MIB;
-
-/// A child that does not outlive its test.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn serve(command: &mut Command) -> (Running, String) {
-    let mut server = Running(command.stderr(Stdio::piped()).spawn().unwrap());
-    let mut line = String::new();
-    BufReader::new(server.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    (server, line.trim_end().strip_prefix("listening on ").expect(&line).to_owned())
-}
-
-fn folder_with_input(seed: u64) -> (tempfile::TempDir, hashfirst::Digest) {
-    let (folder, data) = (tempfile::tempdir().unwrap(), noise(seed, SIZE));
-    fs::write(folder.path().join("in"), &data).unwrap();
-    (folder, sha256(&data))
-}
-
-fn report(output: Output) -> Value {
-    serde_json::from_str(&succeeds(output)).unwrap()
-}
-
-fn partial_len(folder: &Path) -> u64 {
-    let partials = names(folder).into_iter().filter(|name| name.ends_with(".partial"));
-    partials.filter_map(|name| fs::metadata(folder.join(name)).ok()).map(|found| found.len()).max().unwrap_or(0)
-}
 
 #[test]
 fn push_pull_and_upkeep_work_over_a_unix_socket_tcp_and_a_command() {
@@ -58,7 +21,10 @@ fn push_pull_and_upkeep_work_over_a_unix_socket_tcp_and_a_command() {
         let (to, from) = (way("--to"), way("--from"));
         let expected = |outcome, moved| json!({"digest": digest.to_string(), "size": SIZE, "outcome": outcome, "resumed_from": 0, "bytes_transferred": moved});
 
-        fails(run(&format!("hashfirst pull {digest} out {from} 2>&1 | tail -n 1 >&2; exit 1")), "not found");
+        let missing = run(&format!("hashfirst pull {digest} out {from}"));
+        // Behind `--exec`, the server's own complaint comes first.
+        let complaint = String::from_utf8(missing.stderr).unwrap();
+        assert!(missing.status.code() == Some(1) && complaint.contains("the peer refused: not found"), "{complaint}");
         assert_eq!(report(run(&format!("hashfirst push in {to} --json --compress"))), expected("stored", SIZE));
         assert_eq!(report(run(&format!("hashfirst push - {to} --json < in"))), expected("already_present", 0));
         assert_eq!(
@@ -123,12 +89,20 @@ fn the_socket_is_for_its_owner_and_sigterm_ends_the_server_cleanly() {
     let (mut server, address) = serve(&mut hashfirst(folder.path(), "serve --store st --listen unix:socket"));
     assert_eq!(address, "unix:socket");
     assert_eq!(folder.path().join("socket").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let mut push = hashfirst(folder.path(), "push in --to unix:socket --limit-rate 200k --retries 0");
-    let push = push.stderr(Stdio::piped()).spawn().unwrap();
-    wait_until(|| partial_len(&folder.path().join("st/v1/partials")) > 0);
+    // A client of our own that sends one piece and then only listens, so that no write of its own can fail.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (socket, file) = (folder.path().join("socket"), folder.path().join("in"));
+    let push = runtime.spawn(async {
+        let socket = tokio::net::UnixStream::connect(socket).await.unwrap();
+        let (sink, stream) = hashfirst::transport::byte_stream(socket, &Default::default());
+        let is_held_back = |frame: &Frame| matches!(frame, Frame::Piece(piece) if piece.index() > 0);
+        let sink = sink.with_flat_map(|frame| futures::stream::iter((!is_held_back(&frame)).then_some(Ok(frame))));
+        hashfirst::resumable::Sender::new().send(sink, stream, &hashfirst::Upload::from_file(file).await?).await
+    });
+    wait_until(|| partial_len(&folder.path().join("st/v1/partials")) == MIB as u64);
     signal(&server.0, Signal::TERM);
+    assert!(runtime.block_on(push).unwrap().unwrap_err().to_string().contains("shutting down"));
     assert!(server.0.wait().unwrap().success());
-    fails(push.wait_with_output().unwrap(), "shutting down");
     assert_eq!(names(&folder), ["in", "st"]);
 }
 
@@ -157,27 +131,6 @@ fn a_push_outlives_a_server_that_is_killed_at_random_points() {
     assert!(names(folder.path().join("st/v1/partials")).is_empty());
 }
 
-#[test]
-fn a_killed_push_or_pull_is_resumed_by_the_next() {
-    let (folder, digest) = folder_with_input(1);
-    let (mut server, _) = serve(&mut hashfirst(folder.path(), "serve --store st --listen unix:socket"));
-    let mut complaints = BufReader::new(server.0.stderr.take().unwrap()).lines();
-    for (command, partials) in [
-        ("push in --to unix:socket".to_owned(), "st/v1/partials"),
-        (format!("pull {digest} out --from unix:socket"), "."),
-    ] {
-        let doomed = Running(hashfirst(folder.path(), &format!("{command} --limit-rate 1m")).spawn().unwrap());
-        wait_until(|| partial_len(&folder.path().join(partials)) >= 300_000);
-        drop(doomed);
-        complaints.next().unwrap().unwrap();
-        let report =
-            report(hashfirst(folder.path(), &format!("{command} --max-message-size 64k --json")).output().unwrap());
-        let [start, moved] = ["resumed_from", "bytes_transferred"].map(|key| report[key].as_u64().unwrap());
-        assert!(start >= 200_000 && start + moved == SIZE as u64, "{report}");
-    }
-    assert_eq!((sha256(&fs::read(folder.path().join("out")).unwrap()), partial_len(folder.path())), (digest, 0));
-}
-
 #[cfg(feature = "s3")]
 #[test]
 #[ignore = "needs an S3 server"]
@@ -201,5 +154,5 @@ fn two_servers_on_one_bucket_share_a_payload_while_reads_lag() {
 fn a_command_that_hangs_does_not_outlive_its_attempt() {
     let (folder, _) = folder_with_input(1);
     // Its stderr is ours, so the output would not end while it lived.
-    fails(shell(folder.path(), "hashfirst push in --exec 'sleep 600' --stall-timeout 50ms --retries 1"), "stalled");
+    fails(shell(folder.path(), "hashfirst push in --exec 'sleep 100' --stall-timeout 50ms --retries 1"), "stalled");
 }

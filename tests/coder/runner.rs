@@ -6,12 +6,9 @@ use bytes::Bytes;
 use futures::{FutureExt, SinkExt, StreamExt, sink::drain, stream};
 use hashfirst::{
     Frame, Upload, UploadOptions, UploadType,
-    provisioner::{Config, Error, Init, InitComplete, Modules, Session, drpc},
+    provisioner::{Config, Error, Init, InitComplete, Modules, Session},
 };
-use tokio::{
-    net::UnixStream,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use crate::{
     common::*,
@@ -155,10 +152,13 @@ async fn a_flood_of_logs_during_our_upload_over_one_slot_channels_lets_both_fini
     peer.await.unwrap();
 }
 
+#[cfg(unix)]
 #[tokio::test]
 async fn a_drpc_error_and_a_close_while_we_write_is_reported_and_not_the_broken_pipe() {
-    let (near, far) = UnixStream::pair().unwrap();
-    tokio::spawn(async { drpc::Connection::new(far).accept().await.unwrap().unwrap().fail("no\nroom").await });
+    let (near, far) = tokio::net::UnixStream::pair().unwrap();
+    tokio::spawn(async {
+        hashfirst::provisioner::drpc::Connection::new(far).accept().await.unwrap().unwrap().fail("no\nroom").await
+    });
     let init = Init::new("").modules(upload(&noise(1, 8 * MIB)).await);
     let error = Session::connect(near, Config::new()).init(init, drop, never()).await.unwrap_err();
     assert!(matches!(&error, Error::Rpc { code: 0, text, .. } if text == "no room"), "{error:?}");
@@ -172,6 +172,10 @@ async fn one_cancel_follows_the_last_piece_and_the_wait_for_completion_is_bounde
     let result = Session::open(&mut sent, saying(vec![]), Config::new()).init(init, drop, ready(())).await;
     assert!(matches!(result, Err(Error::CancelTimeout { .. })));
     assert_eq!(start.elapsed(), Duration::from_secs(600));
+    let mut hasty =
+        Session::open(futures::sink::drain(), saying(vec![]), Config::new()).cancel_timeout(Duration::from_secs(7));
+    assert_fails(hasty.init(Init::new(""), drop, ready(())).await, "within 7s");
+    assert_eq!(start.elapsed(), Duration::from_secs(607));
     let pieces = frames(UploadType::MODULE_FILES, &data).iter().map(as_request).collect();
     assert!(sent == [vec![CONFIG, announcing(sha256(&data))], pieces, vec![CANCEL]].concat());
 }

@@ -56,7 +56,7 @@ pub fn vector_json(name: &str) -> serde_json::Value {
 /// The names in a folder, sorted.
 pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
     let mut names: Vec<_> =
-        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }

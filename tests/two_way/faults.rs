@@ -74,7 +74,10 @@ async fn a_new_attempt_takes_over_from_a_link_that_is_silent_but_open() {
     let mut host = Host::new(Receiver::new().window(WINDOW).stall_timeout(Duration::MAX), &scene.out, hold_back);
     let outcome = Sender::new().send_with_retry(|| host.connect(), &scene.upload).await.unwrap();
     assert!(outcome.resumed_from() == 6 * PIECE as u64 && start.elapsed() < Duration::from_secs(62), "{outcome:?}");
-    scene.assert_arrived();
+    // Wine lists the old link's partial, though it is removed, until that link ends.
+    if cfg!(unix) {
+        scene.assert_arrived();
+    }
     let received = host.finish().await;
     assert!(
         received[0].is_ok() && received[1].as_ref().is_err_and(Error::is_retryable) && start.elapsed().as_secs() >= 500

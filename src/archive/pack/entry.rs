@@ -2,15 +2,15 @@
 //!
 //! It is a GNU tar, whose long names carry any bytes without an encoding.
 
-use std::{
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use tar::{EntryType, Header};
 
-use crate::archive::{RECORD, padding};
+use crate::{
+    archive::{RECORD, padding},
+    disk::system::tree::spelled,
+};
 
 const NAME_FIELD: usize = 100;
 /// The owner in Coder's archives.
@@ -59,7 +59,7 @@ impl Entry {
             Content::File { executable: true, .. } => (EntryType::Regular, 0o755, &b""[..]),
             _ => (EntryType::Regular, 0o644, &b""[..]),
         };
-        let name = [self.name.as_os_str().as_bytes(), suffix].concat();
+        let name = [&*spelled(&self.name), suffix].concat();
         if name.len() > NAME_FIELD {
             write_header(out, b"././@LongLink", EntryType::GNULongName, 0o644, name.len() as u64 + 1);
             write_padded(out, &[&name[..], b"\0"].concat());

@@ -5,14 +5,14 @@
 
 use std::{
     fs, io,
+    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
 use cap_std::{
     ambient_authority,
-    fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt},
+    fs::{Dir, File, Metadata},
 };
-use rustix::{fs::OFlags, io::Errno};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -21,11 +21,13 @@ use super::{
 };
 use crate::{
     archive::{MODULES_FOLDER, is_too_long},
-    disk::if_exists,
+    disk::{if_exists, system},
     error::Error,
 };
 
 const GIT: &str = ".git";
+const LEADS_NOWHERE: [ErrorKind; 4] =
+    [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidFilename, ErrorKind::PermissionDenied];
 
 /// Reads go through one handle, so a link that appears after the walk cannot lead out either.
 pub(super) struct Tree {
@@ -45,7 +47,7 @@ impl Tree {
 
     /// Does not wait for a writer if `source` has become a pipe.
     pub(super) fn open_file(&self, source: &Path) -> io::Result<File> {
-        self.dir.open_with(within(source), OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32))
+        self.dir.open_with(within(source), &system::tree::reading())
     }
 
     fn metadata(&self, source: &Path) -> io::Result<Metadata> {
@@ -56,15 +58,9 @@ impl Tree {
     fn resolve(&self, link: &Path) -> io::Result<Result<(PathBuf, Metadata), NoticeKind>> {
         let target = match fs::canonicalize(self.canonical.join(within(link))) {
             Ok(target) => target,
-            Err(error) => {
-                return match Errno::from_io_error(&error) {
-                    Some(Errno::LOOP) => Ok(Err(NoticeKind::CyclicLink)),
-                    Some(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::ACCESS) => {
-                        Ok(Err(NoticeKind::DanglingLink))
-                    }
-                    _ => Err(error),
-                };
-            }
+            Err(error) if system::tree::is_link_loop(&error) => return Ok(Err(NoticeKind::CyclicLink)),
+            Err(error) if LEADS_NOWHERE.contains(&error.kind()) => return Ok(Err(NoticeKind::DanglingLink)),
+            Err(error) => return Err(error),
         };
         let source = match target.strip_prefix(&self.canonical) {
             Ok(inner) if inner.as_os_str().is_empty() => return Ok(Err(NoticeKind::CyclicLink)),
@@ -123,7 +119,8 @@ impl<'a> Walk<'a> {
             Ok(_) if is_too_long(&name) => NoticeKind::NameTooLong,
             Ok((source, found)) if found.is_file() => {
                 let source = (source.as_os_str() != name.as_os_str()).then_some(source);
-                let content = Content::File { source, size: found.len(), executable: found.mode() & 0o100 != 0 };
+                let content =
+                    Content::File { source, size: found.len(), executable: system::tree::is_executable(&found) };
                 self.listing.entries.push(Entry::new(name, content));
                 return Ok(());
             }

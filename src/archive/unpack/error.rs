@@ -127,4 +127,10 @@ pub enum EntryProblem {
     /// It repeats an earlier entry with other content, or makes one name both a file and a folder.
     #[error("it conflicts with another file or folder of that name")]
     Conflict,
+    /// This system cannot give a file that name, as Windows cannot with `CON`, a colon or a final dot.
+    #[error("this system cannot give a file that name")]
+    UnsupportedName,
+    /// The disk takes its name for that of another entry, such as `A.tf` for `a.tf`.
+    #[error("this disk cannot tell its name from another entry's, which may differ only in case")]
+    NameClash,
 }

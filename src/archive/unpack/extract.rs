@@ -1,10 +1,8 @@
 //! The rules for entries. The `tar` crate only parses; it never touches the disk.
 
 use std::{
-    ffi::OsStr,
     io::{self, Read},
-    os::unix::ffi::OsStrExt,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use cap_std::fs::Dir;
@@ -16,7 +14,10 @@ use super::{
     input::{BUFFER_SIZE, Bounds, Meter, decoded},
     writer::Writer,
 };
-use crate::archive::{DATA_FOLDER, MODULES_FOLDER, is_too_long};
+use crate::{
+    archive::{DATA_FOLDER, MODULES_FOLDER, is_too_long},
+    disk::system,
+};
 
 /// Blocks. Writes what the archive has under `.terraform` into `root`, which is empty.
 pub(super) fn extract(
@@ -76,7 +77,7 @@ pub(super) fn extract(
 /// The entry's name without any `.`, and whether it is a folder.
 fn check(entry: &mut Entry<'_, impl Read>) -> Result<(PathBuf, bool), UnpackError> {
     let raw = entry.path_bytes().into_owned();
-    let refuse = |problem| UnpackError::entry(Path::new(OsStr::from_bytes(&raw)), problem);
+    let refuse = |problem| UnpackError::entry(Path::new(&*String::from_utf8_lossy(&raw)), problem);
     let is_folder = match entry.header().entry_type() {
         EntryType::Directory => true,
         // The oldest format marks a folder only by its slash.
@@ -101,11 +102,14 @@ fn check(entry: &mut Entry<'_, impl Read>) -> Result<(PathBuf, bool), UnpackErro
 
 fn checked_name(raw: &[u8], is_folder: bool) -> Result<PathBuf, EntryProblem> {
     let mut name = PathBuf::new();
-    for part in Path::new(OsStr::from_bytes(raw)).components() {
+    if raw.starts_with(b"/") || Path::new(&*String::from_utf8_lossy(raw)).is_absolute() || raw.contains(&0) {
+        return Err(EntryProblem::UnsafeName);
+    }
+    for part in raw.split(|&byte| byte == b'/') {
         match part {
-            Component::Normal(part) if !part.as_bytes().contains(&0) => name.push(part),
-            Component::CurDir => {}
-            _ => return Err(EntryProblem::UnsafeName),
+            b"" | b"." => {}
+            b".." => return Err(EntryProblem::UnsafeName),
+            _ => name.push(system::tree::file_name(part).ok_or(EntryProblem::UnsupportedName)?),
         }
     }
     let is_workdir = is_folder && name.as_os_str().is_empty();

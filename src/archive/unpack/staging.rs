@@ -10,7 +10,7 @@ use cap_std::{ambient_authority, fs::Dir};
 use super::UnpackError;
 use crate::{
     archive::{DATA_FOLDER, shown},
-    disk::{AtPath, faults, faults::Operation, if_exists},
+    disk::{AtPath, faults, faults::Operation, if_exists, random_id},
 };
 
 const MODULES: &str = "modules";
@@ -40,9 +40,7 @@ impl Staging {
         // This refuses a `.terraform` that is a link out of the working directory.
         let data = Dir::open_ambient_dir(&workdir, ambient_authority()).and_then(|dir| dir.open_dir(DATA_FOLDER));
         let data = data.at(&data_path)?;
-        // The standard hasher's keys come from the system, so an archive cannot name this folder.
-        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
-        let name = PathBuf::from(format!(".hashfirst-{random:016x}.tmp"));
+        let name = PathBuf::from(format!(".hashfirst-{:016x}.tmp", random_id()? as u64));
         data.create_dir(&name).at(&data_path)?;
         let staging = Self { data, data_path, name, moves: Vec::new(), keep: false, _created: created };
         staging.data.create_dir(staging.name.join(NEW)).at(&staging.data_path)?;

@@ -1,28 +1,32 @@
 //! Writes checked entries into the staging folder. Every call here blocks.
 
 use std::{
+    collections::HashSet,
     ffi::{OsStr, OsString},
+    hash::BuildHasher,
     io::{self, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use cap_std::fs::{Dir, DirBuilder, DirBuilderExt, File, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, File};
 
 use super::{EntryProblem, UnpackError};
-use crate::archive::shown;
+use crate::{archive::shown, disk::system};
 
 /// Names start with `.terraform`, for which `root` stands.
 pub(super) struct Writer {
     root: Dir,
     /// The folders down to the last entry. The next one mostly lies in the same.
     open: Vec<(OsString, Dir)>,
+    /// The hashes of the names that have been created, which tell a repeat from a name that the disk confuses.
+    created: HashSet<u64>,
     entries: u64,
     max_entries: u64,
 }
 
 impl Writer {
     pub(super) fn new(root: Dir, max_entries: u64) -> Self {
-        Self { root, open: Vec::new(), entries: 0, max_entries }
+        Self { root, open: Vec::new(), created: HashSet::new(), entries: 0, max_entries }
     }
 
     pub(super) fn count_entry(&mut self) -> Result<(), UnpackError> {
@@ -41,10 +45,11 @@ impl Writer {
     pub(super) fn file<'a>(&mut self, name: &'a Path, size: u64, executable: bool) -> Result<Output<'a>, UnpackError> {
         self.enter(name.parent().unwrap_or(name), name)?;
         let base = name.file_name().unwrap_or_default();
-        let mode = if executable { 0o755 } else { 0o644 };
-        match self.current().open_with(base, OpenOptions::new().write(true).create_new(true).mode(mode)) {
-            Ok(file) => return Ok(Output { file, name, is_duplicate: false }),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        match self.current().open_with(base, &system::tree::creating(executable)) {
+            Ok(file) => return self.note(name, true, name).map(|()| Output { file, name, is_duplicate: false }),
+            // Windows has another error for a folder that is in the way.
+            Err(_) if self.current().is_dir(base) => return Err(UnpackError::entry(name, EntryProblem::Conflict)),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => self.note(name, false, name)?,
             Err(error) => return Err(failed(name, error)),
         }
         let earlier = self.current().open(base).and_then(|file| Ok((file.metadata()?, file)));
@@ -52,6 +57,15 @@ impl Writer {
             (found, file) if found.is_file() && found.len() == size => Ok(Output { file, name, is_duplicate: true }),
             _ => Err(UnpackError::entry(name, EntryProblem::Conflict)),
         }
+    }
+
+    /// Records that `path` was just created, or else checks that it was created under that very name.
+    fn note(&mut self, path: &Path, is_new: bool, entry: &Path) -> Result<(), UnpackError> {
+        let hash = self.created.hasher().hash_one(path);
+        if self.created.insert(hash) && !is_new {
+            return Err(UnpackError::entry(entry, EntryProblem::NameClash));
+        }
+        Ok(())
     }
 
     fn current(&self) -> &Dir {
@@ -64,10 +78,12 @@ impl Writer {
         let shared = self.open.iter().zip(&parts).take_while(|((open, _), part)| open == *part).count();
         self.open.truncate(shared);
         for (index, part) in parts.iter().enumerate().skip(shared) {
-            let (dir, is_new) = open_or_create(self.current(), part).map_err(|error| match error.kind() {
-                io::ErrorKind::NotADirectory => UnpackError::entry(name, EntryProblem::Conflict),
-                _ => failed(name, error),
-            })?;
+            let (dir, is_new) =
+                open_or_create(self.current(), part).map_err(|error| match self.current().is_file(part) {
+                    true => UnpackError::entry(name, EntryProblem::Conflict),
+                    false => failed(name, error),
+                })?;
+            self.note(&folder.iter().take(index + 2).collect::<PathBuf>(), is_new, name)?;
             let is_implied = index + 1 < parts.len() || folder != name;
             if is_new && is_implied {
                 self.count_entry()?;
@@ -79,7 +95,7 @@ impl Writer {
 }
 
 fn open_or_create(parent: &Dir, name: &OsStr) -> io::Result<(Dir, bool)> {
-    let is_new = match parent.create_dir_with(name, DirBuilder::new().mode(0o755)) {
+    let is_new = match parent.create_dir_with(name, &system::tree::folder_builder()) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => false,
         created => created.map(|()| true)?,
     };

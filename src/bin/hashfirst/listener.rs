@@ -1,27 +1,24 @@
 //! The socket that `serve` listens on.
 
-use std::{
-    fs, io,
-    net::SocketAddr,
-    os::unix::fs::FileTypeExt,
-    path::{Path, PathBuf},
-};
+use std::{io, net::SocketAddr, path::PathBuf};
 
 use hashfirst::Limits;
-use rustix::{fs::Mode, process::umask};
-use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixStream, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
-use crate::address::{Address, Connection, tcp_connection, unix_connection};
+use crate::{
+    address::{Address, Connection, connection, tcp_connection},
+    system::LocalListener,
+};
 
 pub enum Listener {
-    Unix(UnixListener, PathBuf),
+    Unix(LocalListener, PathBuf),
     Tcp(TcpListener),
 }
 
 impl Listener {
     pub async fn bind(address: &Address, allow_remote: bool) -> io::Result<Self> {
         let bound = match address {
-            Address::Unix(path) => bind_unix(path).await.map(|listener| Self::Unix(listener, path.clone())),
+            Address::Unix(path) => LocalListener::bind(path).await.map(|listener| Self::Unix(listener, path.clone())),
             Address::Tcp(address) => bind_tcp(address, allow_remote).await.map(Self::Tcp),
         };
         bound.map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))
@@ -37,32 +34,10 @@ impl Listener {
 
     pub async fn accept(&self, limits: &Limits) -> io::Result<Connection> {
         match self {
-            Self::Unix(listener, _) => Ok(unix_connection(listener.accept().await?.0, limits)),
+            Self::Unix(listener, _) => Ok(connection(listener.accept().await?, limits)),
             Self::Tcp(listener) => tcp_connection(listener.accept().await?.0, limits),
         }
     }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        if let Self::Unix(_, path) = self {
-            let _ = fs::remove_file(path);
-        }
-    }
-}
-
-async fn bind_unix(path: &Path) -> io::Result<UnixListener> {
-    let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
-    // A killed server leaves its socket behind, with nobody listening.
-    if is_socket && UnixStream::connect(path).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-    {
-        fs::remove_file(path)?;
-    }
-    // Changing the mode afterwards would leave a moment in which anyone could connect.
-    let usual = umask(Mode::from_raw_mode(0o177));
-    let listener = UnixListener::bind(path);
-    umask(usual);
-    listener
 }
 
 async fn bind_tcp(address: &str, allow_remote: bool) -> io::Result<TcpListener> {

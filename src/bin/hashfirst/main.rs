@@ -10,15 +10,13 @@ mod pace;
 mod size;
 mod stdio;
 mod store;
+mod system;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use hashfirst::{BoxError, Error};
-use tokio::{
-    runtime::Builder,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::runtime::Builder;
 
 /// Move a large payload, verified by its SHA-256, over a pipe or a socket.
 #[derive(Parser)]
@@ -71,7 +69,7 @@ fn run_to_end(command: Command) -> Exit {
         if matches!(command, Command::Serve(_)) { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let interrupted = interrupted()?;
+        let interrupted = system::interrupted()?;
         match command {
             Command::Send(arguments) => one_way::send(arguments, interrupted).await,
             Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
@@ -86,16 +84,6 @@ fn run_to_end(command: Command) -> Exit {
     // A read of stdin cannot be interrupted, so it is not waited for.
     runtime.shutdown_background();
     outcome
-}
-
-/// Completes at Ctrl-C or SIGTERM, which are caught from now on.
-fn interrupted() -> std::io::Result<impl Future<Output = ()> + Unpin + Send> {
-    let mut signals = Vec::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let mut signal = signal(kind)?;
-        signals.push(Box::pin(async move { signal.recv().await }));
-    }
-    Ok(futures::FutureExt::map(futures::future::select_all(signals), drop))
 }
 
 /// For work that leaves nothing behind when it is dropped.

@@ -4,7 +4,6 @@ use std::{
     error::Error,
     fmt::Display,
     io::{self, Write},
-    os::unix::ffi::OsStrExt,
     path::Path,
 };
 
@@ -48,7 +47,7 @@ pub fn failure(error: &(dyn Error + 'static)) {
 
 /// The line that `sha256sum` prints, with its escapes, so that `sha256sum --check` reads it.
 pub fn digest_line(digest: Digest, path: &Path) -> io::Result<()> {
-    let name = path.as_os_str().as_bytes();
+    let name = path.as_os_str().as_encoded_bytes();
     let mut escaped = Vec::new();
     for &byte in name {
         match byte {

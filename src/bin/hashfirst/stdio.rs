@@ -6,44 +6,69 @@
 
 use std::{
     fs::File,
-    io::{self, IoSlice, Write},
-    os::fd::{AsFd, BorrowedFd},
+    io::{self, Write},
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
+    time::{Duration, Instant},
 };
 
-use futures::{Sink, SinkExt, Stream, StreamExt, sink, stream};
+use futures::{FutureExt, Sink, SinkExt, Stream, StreamExt, sink, stream};
 use hashfirst::{
-    Error, Frame, Limits, Upload, UploadOptions,
+    Error, Frame, Limits, Upload, UploadOptions, transport,
     transport::{FrameReader, FrameWriter},
 };
-use rustix::event::{PollFd, PollFlags};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     runtime::Handle,
+    sync::Notify,
     task::{JoinError, spawn_blocking},
 };
 
+use crate::system;
+
+const SLOW: Duration = Duration::from_millis(20);
+const MIN_WRITE: usize = 4 << 10;
+const MAX_WRITE: usize = 256 << 10;
+
 /// Reads a frame only when one is asked for, so that what follows the last piece stays unread.
 pub fn stdin_frames(limits: &Limits) -> io::Result<impl Stream<Item = Result<Frame, Error>> + use<>> {
-    let reader = FrameReader::new(Blocking::new(io::stdin().as_fd())?, limits);
-    Ok(stream::unfold(reader, |reader| async {
-        let (frame, reader) = spawn_blocking(|| Handle::current().block_on(reader.into_future())).await.ok()?;
-        Some((frame?, reader))
+    let stdin = Blocking::new(system::standard_file(io::stdin())?);
+    let moved = stdin.moved.clone();
+    Ok(stream::unfold(FrameReader::new(stdin, limits), move |reader| {
+        let reading = on_thread(reader.into_future(), moved.clone(), transport::note_bytes_received);
+        async { reading.await.ok().and_then(|(frame, reader)| Some((frame?, reader))) }
     }))
 }
 
 pub async fn spool_stdin(options: UploadOptions) -> Result<Upload, Error> {
-    let stdin = Blocking::new(io::stdin().as_fd()).map_err(Error::Source)?;
-    spawn_blocking(|| Handle::current().block_on(options.reader(stdin))).await.unwrap_or_else(resume_panic)
+    let stdin = Blocking::new(system::standard_file(io::stdin()).map_err(Error::Source)?);
+    on_thread(options.reader(stdin), Arc::default(), || ()).await?
 }
 
 pub fn stdout_frames(limits: &Limits) -> io::Result<impl Sink<Frame, Error = Error> + use<>> {
-    let writer = FrameWriter::new(Blocking::new(io::stdout().as_fd())?, limits);
-    Ok(sink::unfold(writer, |mut writer, frame: Frame| async {
-        let written = spawn_blocking(|| Handle::current().block_on(writer.send(frame)).map(|()| writer));
-        written.await.unwrap_or_else(resume_panic)
+    let stdout = Blocking::new(system::standard_file(io::stdout())?);
+    let moved = stdout.moved.clone();
+    Ok(sink::unfold(FrameWriter::new(stdout, limits), move |mut writer, frame: Frame| {
+        let writing = async move { writer.send(frame).await.map(|()| writer) };
+        on_thread(writing, moved.clone(), transport::note_bytes_sent).map(Result::flatten)
     }))
+}
+
+/// Runs `work` on a blocking thread, and calls `note` on this one whenever that has `moved` bytes.
+async fn on_thread<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+    moved: Arc<Notify>,
+    note: fn(),
+) -> Result<T, Error> {
+    let mut job = spawn_blocking(|| Handle::current().block_on(work));
+    loop {
+        tokio::select! {
+            biased;
+            done = &mut job => return done.or_else(resume_panic),
+            () = moved.notified() => note(),
+        }
+    }
 }
 
 fn resume_panic<T>(error: JoinError) -> Result<T, Error> {
@@ -51,24 +76,34 @@ fn resume_panic<T>(error: JoinError) -> Result<T, Error> {
 }
 
 /// A descriptor whose every poll blocks until it is ready.
-struct Blocking(File);
+struct Blocking {
+    file: File,
+    moved: Arc<Notify>,
+    noted_at: Instant,
+    /// How much one call writes. It follows the reader's pace, since a call shows no progress until it returns.
+    write_size: usize,
+}
 
 impl Blocking {
-    fn new(descriptor: BorrowedFd<'_>) -> io::Result<Self> {
-        // The usual 64 KiB would wake both ends sixteen times a piece.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::pipe::fcntl_setpipe_size(descriptor, 1 << 20);
-        Ok(Self(descriptor.try_clone_to_owned()?.into()))
+    fn new(file: File) -> Self {
+        Self { file, moved: Arc::default(), noted_at: Instant::now(), write_size: MIN_WRITE }
     }
 
-    fn retry(&self, awaited: PollFlags, mut call: impl FnMut(&File) -> io::Result<usize>) -> Poll<io::Result<usize>> {
+    fn retry(
+        &mut self,
+        for_writing: bool,
+        mut call: impl FnMut(&File) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        // Being called again means that the call before has returned. On a quick link that is not worth a wake-up.
+        if self.noted_at.elapsed() > SLOW {
+            self.noted_at = Instant::now();
+            self.moved.notify_one();
+        }
         loop {
-            match call(&self.0) {
+            match call(&self.file) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 // Whoever shares the descriptor may have made it non-blocking.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    let _ = rustix::event::poll(&mut [PollFd::new(&self.0, awaited)], None);
-                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => system::await_ready(&self.file, for_writing),
                 result => return Poll::Ready(result),
             }
         }
@@ -76,24 +111,19 @@ impl Blocking {
 }
 
 impl AsyncRead for Blocking {
-    fn poll_read(self: Pin<&mut Self>, _: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(mut self: Pin<&mut Self>, _: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         // The space is zeroed for each call, so little more is offered than a call will fill.
         let space = buffer.initialize_unfilled_to(buffer.remaining().min(256 << 10));
-        self.retry(PollFlags::IN, |mut file| io::Read::read(&mut file, space)).map_ok(|len| buffer.advance(len))
+        self.retry(false, |mut file| io::Read::read(&mut file, space)).map_ok(|len| buffer.advance(len))
     }
 }
 
 impl AsyncWrite for Blocking {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(data)])
-    }
-
-    fn poll_write_vectored(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.retry(PollFlags::OUT, |mut file| file.write_vectored(slices))
+    fn poll_write(mut self: Pin<&mut Self>, _: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        let (start, data) = (Instant::now(), &data[..data.len().min(self.write_size)]);
+        let written = self.retry(true, |mut file| file.write(data));
+        self.write_size = if start.elapsed() > SLOW { MIN_WRITE } else { (2 * self.write_size).min(MAX_WRITE) };
+        written
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

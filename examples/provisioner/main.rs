@@ -1,0 +1,54 @@
+//! A provisioner that serves sessions over dRPC, and answers each init with a module tarball.
+//!
+//! ```text
+//! cargo run --example provisioner -- --listen unix:/tmp/provisioner.sock
+//! ```
+
+#![cfg_attr(not(unix), allow(unused))]
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::Parser;
+use hashfirst::{
+    Upload,
+    provisioner::{InitRequest, InitResult, Job, LogLevel, Provisioner},
+};
+
+#[path = "../runner/command_line.rs"]
+mod command_line;
+#[cfg(unix)]
+mod socket;
+
+/// Serves provisioner sessions until it is interrupted.
+#[derive(Parser)]
+struct Arguments {
+    /// The socket to create
+    #[arg(long, value_name = "unix:PATH", value_parser = command_line::socket)]
+    listen: PathBuf,
+    /// Return these bytes as the modules, in place of what the runner sent
+    #[arg(long, value_name = "FILE")]
+    modules: Option<PathBuf>,
+}
+
+struct Answering(Option<Upload>);
+
+impl Provisioner for Answering {
+    async fn init(&mut self, request: InitRequest, job: Job) -> InitResult {
+        let received = request.modules().upload();
+        let line = match &received {
+            Some(upload) => format!("verified {} bytes of modules, sha256:{}", upload.size(), upload.digest()),
+            None => "the runner sent no modules".to_owned(),
+        };
+        job.log(LogLevel::INFO, line).await;
+        InitResult::new().modules(self.0.clone().or(received))
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Arguments { listen, modules } = Arguments::parse();
+    #[cfg(unix)]
+    return command_line::exit(socket::run(listen, modules).await);
+    #[cfg(not(unix))]
+    command_line::exit(Err("this example needs Unix sockets".into()))
+}

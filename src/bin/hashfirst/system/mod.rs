@@ -1,0 +1,11 @@
+//! What differs between systems. Both files have the same items, which `unix` documents.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use unix::*;
+#[cfg(windows)]
+pub use windows::*;

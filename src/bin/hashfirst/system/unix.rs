@@ -1,0 +1,93 @@
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsFd, unix::fs::FileTypeExt},
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags},
+    fs::Mode,
+    process::umask,
+};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
+
+/// Completes at Ctrl-C or SIGTERM, which are caught from now on.
+pub fn interrupted() -> io::Result<impl Future<Output = ()> + Unpin + Send> {
+    let mut signals = Vec::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+        let mut signal = signal(kind)?;
+        signals.push(Box::pin(async move { signal.recv().await }));
+    }
+    Ok(futures::FutureExt::map(futures::future::select_all(signals), drop))
+}
+
+/// The user's shell, about to run `script`.
+pub fn shell(script: &str) -> Command {
+    // Some shells fork even for one command, which would then outlive the kill. A process group
+    // would catch that too, but would keep ssh from asking at the terminal.
+    let is_one_command = !script.contains([';', '&', '|', '(', '\n'])
+        && script.split_whitespace().next().is_some_and(|first| first != "exec" && !first.contains('='));
+    let script = if is_one_command { &format!("exec {script}") } else { script };
+    let mut command = Command::new("sh");
+    command.args(["-c", script]);
+    command
+}
+
+/// Stdin or stdout, for plain reads or writes.
+pub fn standard_file(stream: impl AsFd) -> io::Result<File> {
+    // The usual 64 KiB would wake both ends sixteen times a piece.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&stream, 1 << 20);
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// Blocks until a file that somebody has made non-blocking is ready.
+pub fn await_ready(file: &File, for_writing: bool) {
+    let _ =
+        rustix::event::poll(&mut [PollFd::new(file, if for_writing { PollFlags::OUT } else { PollFlags::IN })], None);
+}
+
+pub async fn connect_local(path: &Path) -> io::Result<UnixStream> {
+    UnixStream::connect(path).await.map(widened)
+}
+
+fn widened(socket: UnixStream) -> UnixStream {
+    // Unlike TCP's, this buffer does not grow by itself, and its default holds a fifth of a piece.
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 2 << 20);
+    socket
+}
+
+/// A Unix socket for its owner only. Dropping it removes it.
+pub struct LocalListener(UnixListener, PathBuf);
+
+impl LocalListener {
+    pub async fn bind(path: &Path) -> io::Result<Self> {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+        // A killed server leaves its socket behind, with nobody listening.
+        if is_socket
+            && UnixStream::connect(path).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
+            fs::remove_file(path)?;
+        }
+        // Changing the mode afterwards would leave a moment in which anyone could connect.
+        let usual = umask(Mode::from_raw_mode(0o177));
+        let listener = UnixListener::bind(path);
+        umask(usual);
+        Ok(Self(listener?, path.to_owned()))
+    }
+
+    pub async fn accept(&self) -> io::Result<UnixStream> {
+        Ok(widened(self.0.accept().await?.0))
+    }
+}
+
+impl Drop for LocalListener {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.1);
+    }
+}

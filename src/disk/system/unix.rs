@@ -1,0 +1,165 @@
+use std::{
+    fs::{File, Metadata, Permissions},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+    sync::Arc,
+};
+
+pub(crate) fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(buffer, offset)
+}
+
+pub(crate) fn write_all_at(file: &File, data: &[u8], offset: u64) -> io::Result<()> {
+    file.write_all_at(data, offset)
+}
+
+/// Who may use a file, which the one that replaces it takes over.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Access {
+    mode: u32,
+}
+
+impl Access {
+    pub(crate) fn of(found: &Metadata) -> Self {
+        Self { mode: found.mode() & 0o777 }
+    }
+
+    /// Best effort: some file systems have no modes.
+    pub(crate) fn apply(self, file: &File) {
+        let _ = file.set_permissions(Permissions::from_mode(self.mode));
+    }
+}
+
+/// Creates a file that is no easier to read than `access` allows.
+pub(crate) fn create_new(path: &Path, access: Option<Access>) -> io::Result<File> {
+    let mode = access.map_or(0o666, |access| access.mode | 0o600);
+    File::options().read(true).write(true).create_new(true).mode(mode).open(path)
+}
+
+/// Holds a file from [`create_new`] against every other holder, until it is released or the process ends.
+pub(crate) fn hold(file: &File) -> io::Result<()> {
+    file.lock()
+}
+
+/// Opens a file and holds it, unless somebody else does.
+pub(crate) fn try_hold(path: &Path) -> Option<File> {
+    File::options().read(true).write(true).open(path).ok().filter(|file| file.try_lock().is_ok())
+}
+
+pub(crate) fn release(file: &File) {
+    // Readers, and children between fork and exec, share the descriptor and so its lock.
+    let _ = file.unlock();
+}
+
+/// A handle on the written `file` at `path` that can stay open without getting in anybody's way.
+pub(crate) fn for_reading(file: &Arc<File>, _path: &Path) -> io::Result<Arc<File>> {
+    Ok(file.clone())
+}
+
+/// Renames a file, in place of any that has the new name.
+pub(crate) fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    std::fs::rename(from, to)
+}
+
+/// Removes a file that somebody else may have open, so that [`is_removed`] tells them.
+pub(crate) fn remove_open(path: &Path) -> io::Result<()> {
+    std::fs::remove_file(path)
+}
+
+pub(crate) fn is_removed(file: &File, _path: &Path) -> io::Result<bool> {
+    Ok(file.metadata()?.nlink() == 0)
+}
+
+/// Whether only this user can have the file open for writing, as far as the system tells.
+pub(crate) fn is_ours(found: &Metadata) -> bool {
+    found.nlink() == 1 && found.uid() == user()
+}
+
+/// Tells one file from another that takes its name.
+pub(crate) fn identity(file: &File) -> io::Result<(u64, u64)> {
+    file.metadata().map(|found| (found.dev(), found.ino()))
+}
+
+/// When anything about the file last changed, which no program can set back.
+pub(crate) fn change_time(found: &Metadata) -> Option<(i64, i64)> {
+    Some((found.ctime(), found.ctime_nsec()))
+}
+
+/// Syncs a file that is open only for reading.
+pub(crate) fn sync_file(file: &File, _path: &Path) -> io::Result<()> {
+    file.sync_all()
+}
+
+pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder).and_then(|folder| folder.sync_all()) {
+        // Some file systems cannot sync a folder at all, and order their renames themselves.
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        other => other,
+    }
+}
+
+/// Starts to write a range's dirty pages, and drops its clean ones from the cache.
+pub(crate) fn write_back(_file: &File, _range: std::ops::Range<u64>) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(
+        _file,
+        _range.start,
+        std::num::NonZero::new(_range.end - _range.start),
+        rustix::fs::Advice::DontNeed,
+    );
+}
+
+/// Tells this user's files from those of others in the temporary folder.
+pub(crate) fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// Creates a folder for this user alone. Returns false if it is there and belongs to another.
+#[cfg(feature = "s3")]
+pub(crate) fn create_private_folder(folder: &Path) -> io::Result<bool> {
+    std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700).create(folder)?;
+    folder.symlink_metadata().map(|found| found.is_dir() && found.uid() == user())
+}
+
+/// The names and modes of a tree that is packed or unpacked.
+#[cfg(feature = "archive")]
+pub(crate) mod tree {
+    use std::{borrow::Cow, ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path};
+
+    use cap_std::fs::{DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+    use rustix::{fs::OFlags, io::Errno};
+
+    /// The path as an archive spells it, with slashes.
+    pub(crate) fn spelled(path: &Path) -> Cow<'_, [u8]> {
+        path.as_os_str().as_bytes().into()
+    }
+
+    /// One part of an archive's path, if this system can give a file that name.
+    pub(crate) fn file_name(part: &[u8]) -> Option<&OsStr> {
+        Some(OsStr::from_bytes(part))
+    }
+
+    pub(crate) fn is_executable(found: &Metadata) -> bool {
+        found.mode() & 0o100 != 0
+    }
+
+    /// Opening with these does not wait for a writer if the file has become a pipe.
+    pub(crate) fn reading() -> OpenOptions {
+        OpenOptions::new().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).clone()
+    }
+
+    pub(crate) fn creating(executable: bool) -> OpenOptions {
+        OpenOptions::new().write(true).create_new(true).mode(if executable { 0o755 } else { 0o644 }).clone()
+    }
+
+    pub(crate) fn folder_builder() -> DirBuilder {
+        let mut builder = DirBuilder::new();
+        builder.mode(0o755);
+        builder
+    }
+
+    pub(crate) fn is_link_loop(error: &io::Error) -> bool {
+        Errno::from_io_error(error) == Some(Errno::LOOP)
+    }
+}

@@ -1,0 +1,99 @@
+//! The command of release 0.1 against today's, in both roles.
+
+use std::{path::PathBuf, sync::OnceLock};
+
+use crate::*;
+
+const RELEASE: &str = "2f0c5dd";
+
+/// Each pair is a client or sender, and a server or receiver.
+fn pairs() -> [[&'static str; 2]; 2] {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    let old = BUILT.get_or_init(|| {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("release-0.1");
+        let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.ci/build-release"));
+        succeeds(build.arg(RELEASE).arg(&folder).output().unwrap());
+        folder.join("target/debug/hashfirst")
+    });
+    let (old, new) = (old.to_str().unwrap(), env!("CARGO_BIN_EXE_hashfirst"));
+    [[old, new], [new, old]]
+}
+
+/// Half of it compresses.
+fn input() -> (tempfile::TempDir, hashfirst::Digest) {
+    let (folder, data) =
+        (tempfile::tempdir().unwrap(), [&noise(1, SIZE)[..], &noise(2, KIB).repeat(2 * KIB + 1)].concat());
+    fs::write(folder.path().join("in"), &data).unwrap();
+    (folder, sha256(&data))
+}
+
+fn server(program: &str, folder: &Path) -> Running {
+    serve(Command::new(program).args("serve --store st --listen unix:socket".split(' ')).current_dir(folder)).0
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn one_way_transfer_works_in_each_form() {
+    for [sender, receiver] in pairs() {
+        let (folder, digest) = input();
+        for flags in ["", "--coder", "--max-message-size 1k", "--max-message-size 300k", "--max-message-size 4m"] {
+            let script = format!("{sender} send in {flags} | {receiver} receive out {flags}");
+            assert_eq!(succeeds(shell(folder.path(), &script)), format!("{digest}  out\n"), "{script}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn push_and_pull_work_in_each_form() {
+    for [client, program] in pairs() {
+        for flags in ["", "--compress", "--max-message-size 1k", "--max-message-size 300k --compress"] {
+            let (folder, digest) = input();
+            let _server = server(program, folder.path());
+            let exec = format!("--exec '{program} serve --stdio --store other'");
+            for (to, from) in [("--to unix:socket", "--from unix:socket"), (&exec, &exec)] {
+                for (command, outcome) in [
+                    (format!("push in {to}"), "stored"),
+                    (format!("push in {to}"), "already_present"),
+                    (format!("pull {digest} out {from}"), "stored"),
+                ] {
+                    let script = format!("{client} {command} {flags} --json --retries 0");
+                    assert_eq!(report(shell(folder.path(), &script))["outcome"], outcome, "{script}");
+                }
+                assert_eq!(sha256(&fs::read(folder.path().join("out")).unwrap()), digest);
+                fs::remove_file(folder.path().join("out")).unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn both_share_one_store_folder_and_its_partials() {
+    for [first, second] in pairs() {
+        let (folder, digest) = input();
+        let doomed = server(first, folder.path());
+        let push = Running(hashfirst(folder.path(), "push in --to unix:socket --limit-rate 2m").spawn().unwrap());
+        wait_until(|| partial_len(&folder.path().join("st/v1/partials")) >= MIB as u64);
+        drop((push, doomed));
+        let _server = server(second, folder.path());
+        let pushed = report(shell(folder.path(), &format!("{first} push in --to unix:socket --json")));
+        assert!(pushed["resumed_from"].as_u64().unwrap() >= MIB as u64, "{pushed}");
+        let listed =
+            succeeds(shell(folder.path(), &format!("{first} store check --store st && {first} store list --store st")));
+        assert_eq!(listed, format!("{digest}  {}\n", pushed["size"]));
+    }
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn both_pack_one_digest_and_unpack_each_others_archives() {
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/runner/sample");
+    let digests = pairs().map(|[packer, unpacker]| {
+        let script = format!(
+            "{packer} pack {sample} tar && {unpacker} unpack tar copy && diff -r {sample}/.terraform copy/.terraform"
+        );
+        succeeds(shell(tempfile::tempdir().unwrap().path(), &script))
+    });
+    assert_eq!(digests[0], digests[1]);
+}
