@@ -159,9 +159,12 @@ pub fn is_installed(program: &str) -> bool {
 
 /// `hashfirst serve` on loopback TCP, and its address.
 pub fn serve(store: &Path) -> (Spawned, String) {
-    let mut server = Spawned::new(
-        hashfirst().args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(store).stderr(Stdio::piped()),
-    );
+    serve_with(hashfirst(), store)
+}
+
+pub fn serve_with(mut command: Command, store: &Path) -> (Spawned, String) {
+    let mut server =
+        Spawned::new(command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(store).stderr(Stdio::piped()));
     let mut line = String::new();
     BufReader::new(server.0.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
     (server, line.trim_end().strip_prefix("listening on ").expect(&line).to_owned())

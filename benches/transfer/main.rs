@@ -3,7 +3,9 @@
 #[cfg(feature = "archive")]
 mod archive;
 mod coder;
+mod kernels;
 mod one_way;
+mod release;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
@@ -20,6 +22,8 @@ struct Section {
 
 const SECTIONS: &[Section] = &[
     Section { name: "one-way", run: one_way::run, play: one_way::play },
+    Section { name: "kernels", run: kernels::run, play: |_, _| () },
+    Section { name: "release", run: release::run, play: |_, _| () },
     Section { name: "coder", run: coder::run, play: coder::play },
     Section { name: "two-way", run: two_way::run, play: two_way::play },
     Section { name: "store", run: store::run, play: store::play },

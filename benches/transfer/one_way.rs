@@ -30,13 +30,14 @@ pub fn run(bench: &Bench) {
         let input = &tarball(bench.size(mib * MIB));
         let target = |note: &'static str| if mib == 100 { note } else { "" };
         let mut cases = vec![
-            Case::new("split and build", target("target 2.1 H"), || alone("split", input, "")),
-            Case::new("channel", target("target 1.7 H, 4 MiB"), || alone("channel", input, "bytes")),
-            Case::new("channel, already hashed", target("target 0.7 H"), || alone("channel", input, "hashed")),
+            Case::new("split and build", target("target 1.75 H"), || alone("split", input, "")),
+            Case::new("channel", target("target 1.45 H, 4 MiB"), || alone("channel", input, "bytes")),
+            Case::new("channel, already hashed", target("target 0.42 H"), || alone("channel", input, "hashed")),
+            Case::new("channel, already hashed, one core", "", || alone("one-core", input, "hashed")),
             Case::new("longest gap of a 1 ms ticker", target("target 12 ms"), || alone("ticker", input, "bytes")),
         ];
-        cases.extend(sockets("Unix socket", target("target 2.8 H, receiver 116 MiB"), input, "bytes"));
-        cases.extend(sockets("Unix socket, already hashed", target("target 1.8 H"), input, "hashed"));
+        cases.extend(sockets("Unix socket", target("target 2.6 H, receiver 116 MiB"), input, "bytes"));
+        cases.extend(sockets("Unix socket, already hashed", target("target 1.6 H"), input, "hashed"));
         bench.compare(
             &format!("{mib} MiB in memory; in one process, memory is what comes on top of the payload"),
             input,
@@ -117,6 +118,12 @@ impl Source {
 }
 
 pub fn play(role: &str, arguments: &[String]) {
+    #[cfg(target_os = "linux")]
+    if role == "one-core" {
+        let mut first = rustix::thread::CpuSet::new();
+        first.set(rustix::thread::sched_getcpu());
+        rustix::thread::sched_setaffinity(None, &first).unwrap();
+    }
     let work = perform(role.to_owned(), arguments.to_vec());
     match (role, arguments.get(2).map(String::as_str)) {
         ("ticker", _) => tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work),
@@ -132,7 +139,7 @@ async fn perform(role: String, arguments: Vec<String>) {
             let data = Bytes::from(fs::read(path).unwrap());
             measure("", async { split_and_build(data) }).await;
         }
-        "channel" => drop(measure("", channel(&Source::prepare(path, kind).await)).await),
+        "channel" | "one-core" => drop(measure("", channel(&Source::prepare(path, kind).await)).await),
         "ticker" => drop(measure_own("", longest_gap(channel(&Source::prepare(path, kind).await))).await),
         "send" => {
             let source = Source::prepare(path, kind).await;

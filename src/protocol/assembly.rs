@@ -4,11 +4,10 @@
 //! [`Assembly::inspect`] turns it into a [`Link`], [`Link::check`] hashes it, and
 //! [`Assembly::settle`] takes the results back in order.
 
-use bytes::Bytes;
-
 use super::{
-    Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Limit, Limits, ProtocolError, State,
+    Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Indexer, Limit, Limits, ProtocolError, State,
     hasher::HASH_BLOCK,
+    link::{Checked, Link, Position},
 };
 
 #[derive(Debug)]
@@ -26,12 +25,6 @@ pub(crate) struct Assembly {
     checkpoints: Checkpoints,
     /// What the payload hashes to, once the last link is settled.
     digest: Option<Digest>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-struct Position {
-    pieces: u32,
-    bytes: u64,
 }
 
 /// Proof that count, size and hash matched. Only [`Assembly::finish`] makes one.
@@ -117,7 +110,7 @@ impl Assembly {
 
     /// Judges a piece, in Coder's order of checks, and changes nothing.
     pub(crate) fn inspect(&self, piece: ChunkPiece) -> Result<Link, ProtocolError> {
-        let ChunkPiece { data, digest, index, checkpoint } = piece;
+        let ChunkPiece { data, digest, index, checkpoint, inner } = piece;
         if digest != self.header.digest() {
             return Err(ProtocolError::ForeignPiece { index, expected: self.header.digest(), actual: digest });
         }
@@ -137,7 +130,11 @@ impl Assembly {
         if claim.is_some() && !end.bytes.is_multiple_of(HASH_BLOCK as u64) {
             return Err(ProtocolError::CheckpointOffset { index, offset: end.bytes });
         }
-        Ok(Link { data, start: self.admitted, end, from: self.claimed, claim, anchor: self.anchor, is_last })
+        let inner = inner.filter(|_| self.reads_checkpoints);
+        if let Some(inner) = &inner {
+            inner.check_place(index, self.admitted.bytes..end.bytes)?;
+        }
+        Ok(Link { data, inner, start: self.admitted, end, from: self.claimed, claim, anchor: self.anchor, is_last })
     }
 
     pub(crate) fn admit(&mut self, link: &Link) {
@@ -158,6 +155,9 @@ impl Assembly {
         self.digest = checked.digest;
         if checked.matched_claim {
             self.sound_bytes = checked.end.bytes;
+        }
+        for (offset, state) in checked.inner.iter().flat_map(|inner| inner.offsets().zip(&*inner.states)) {
+            self.checkpoints.record(checked.start.bytes + offset as u64, *state);
         }
         if let Some(state) = checked.state {
             self.checkpoints.record(checked.end.bytes, state);
@@ -181,55 +181,5 @@ impl Assembly {
             return Err(ProtocolError::DigestMismatch { expected: header.digest(), actual });
         }
         Ok(Verified { header, checkpoints })
-    }
-}
-
-/// The hashing that one admitted piece still needs.
-pub(crate) struct Link {
-    data: Bytes,
-    start: Position,
-    end: Position,
-    from: Option<State>,
-    claim: Option<State>,
-    anchor: Position,
-    is_last: bool,
-}
-
-/// A [`Link`] that held.
-#[derive(Debug)]
-pub(crate) struct Checked {
-    start: Position,
-    end: Position,
-    state: Option<State>,
-    matched_claim: bool,
-    digest: Option<Digest>,
-}
-
-impl Link {
-    pub(crate) fn data(&self) -> &Bytes {
-        &self.data
-    }
-
-    /// Whether it can be checked without the hasher of the link before it.
-    pub(crate) fn is_independent(&self) -> bool {
-        self.from.is_some()
-    }
-
-    pub(crate) fn check(&self, hasher: &mut Hasher) -> Result<Checked, ProtocolError> {
-        if let Some(state) = self.from {
-            *hasher = Hasher::resume(self.start.bytes, state);
-        }
-        hasher.update(&self.data);
-        let state = hasher.state();
-        if self.claim.is_some() && self.claim != state {
-            return Err(ProtocolError::DamagedPiece { first: self.anchor.pieces, index: self.start.pieces });
-        }
-        Ok(Checked {
-            start: self.start,
-            end: self.end,
-            state,
-            matched_claim: self.claim.is_some(),
-            digest: self.is_last.then(|| hasher.finish()),
-        })
     }
 }

@@ -1,9 +1,65 @@
 //! The hash states that a pass over a payload leaves behind.
 
-use super::{Hasher, State};
+use std::{ops::Range, sync::Arc};
+
+use super::{Hasher, KIB, ProtocolError, State, hasher::HASH_BLOCK};
 
 /// Bounds the table at 2 MiB, whatever the payload's size.
 const MAX_STATES: usize = 1 << 16;
+
+/// Cuts the default piece into as many chains as the widest kernel runs.
+pub(super) const INNER_SPACING: usize = 64 * KIB;
+/// Enough for the largest piece.
+const MAX_INNER: usize = 1024;
+
+/// The states that a sender claims inside a piece, at every multiple of `spacing` from its start.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct InnerCheckpoints {
+    /// A positive multiple of 64.
+    pub(super) spacing: usize,
+    pub(super) states: Arc<[State]>,
+}
+
+impl InnerCheckpoints {
+    pub(super) fn new(spacing: usize, states: impl IntoIterator<Item = State>) -> Option<Self> {
+        Some(Self { spacing, states: states.into_iter().collect() }).filter(|inner| !inner.states.is_empty())
+    }
+
+    pub(super) fn from_wire(index: u32, spacing: u32, states: &[u8]) -> Result<Option<Self>, ProtocolError> {
+        let (spacing, count) = (spacing as usize, states.len() / 32);
+        if !states.is_empty()
+            && (states.len() != 32 * count || count > MAX_INNER || spacing == 0 || !spacing.is_multiple_of(HASH_BLOCK))
+        {
+            return Err(ProtocolError::malformed(format_args!(
+                "piece {index} has {} bytes of inner checkpoints, {spacing} apart",
+                states.len()
+            )));
+        }
+        Ok(Self::new(spacing, states.chunks(32).filter_map(State::from_slice)))
+    }
+
+    /// What `count` of them add to a message, at most.
+    pub(super) fn encoded_len(count: usize) -> usize {
+        if count == 0 { 0 } else { 32 * count + 16 }
+    }
+
+    /// Where they lie, from the piece's start.
+    pub(super) fn offsets(&self) -> impl Iterator<Item = usize> {
+        (1..=self.states.len()).map(|number| number * self.spacing)
+    }
+
+    /// Checks that they lie inside piece `index`, which covers `range` of the payload, and between blocks.
+    pub(super) fn check_place(&self, index: u32, range: Range<u64>) -> Result<(), ProtocolError> {
+        let offset = range.start + self.states.len() as u64 * self.spacing as u64;
+        if !offset.is_multiple_of(HASH_BLOCK as u64) {
+            return Err(ProtocolError::CheckpointOffset { index, offset });
+        }
+        if offset >= range.end {
+            return Err(ProtocolError::malformed(format_args!("piece {index} has an inner checkpoint past its end")));
+        }
+        Ok(())
+    }
+}
 
 /// The state after every multiple of one stride, from the payload's start.
 #[derive(Debug, Clone, Default)]
@@ -48,22 +104,23 @@ impl Checkpoints {
     }
 }
 
-/// One hash pass that records the state at every piece boundary.
+/// One hash pass that records the state at every piece boundary, and inside pieces that divide evenly.
 #[derive(Debug, Clone)]
 pub(crate) struct Indexer {
     pub(crate) hasher: Hasher,
     pub(crate) checkpoints: Checkpoints,
-    piece_size: u64,
+    stride: u64,
 }
 
 impl Indexer {
     pub(crate) fn new(piece_size: usize) -> Self {
-        Self { hasher: Hasher::default(), checkpoints: Checkpoints::default(), piece_size: piece_size as u64 }
+        let stride = if piece_size.is_multiple_of(INNER_SPACING) { INNER_SPACING } else { piece_size };
+        Self { hasher: Hasher::default(), checkpoints: Checkpoints::default(), stride: stride as u64 }
     }
 
     pub(crate) fn update(&mut self, mut data: &[u8]) {
         while !data.is_empty() {
-            let to_boundary = (self.piece_size - self.hasher.offset() % self.piece_size) as usize;
+            let to_boundary = (self.stride - self.hasher.offset() % self.stride) as usize;
             let (head, rest) = data.split_at(to_boundary.min(data.len()));
             self.hasher.update(head);
             if let Some(state) = self.hasher.state().filter(|_| head.len() == to_boundary) {

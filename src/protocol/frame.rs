@@ -8,7 +8,7 @@ use prost::{
     encoding::{WireType, encode_key, encode_varint},
 };
 
-use super::{Control, Digest, ProtocolError, State, TwoWay, plain_text, wire, wire::Member};
+use super::{Control, Digest, InnerCheckpoints, Limits, ProtocolError, State, TwoWay, plain_text, wire, wire::Member};
 
 /// What a payload is: Coder's `DataUploadType`. Unknown numbers pass through.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -94,12 +94,23 @@ impl DataUpload {
 }
 
 /// One numbered piece of a payload.
-#[derive(Clone, PartialEq, Eq)]
+///
+/// It may also hold checkpoints from inside its data, which let one core verify it several times as
+/// fast. They survive encoding, have no accessor, and do not count when pieces are compared.
+#[derive(Clone, Eq)]
 pub struct ChunkPiece {
     pub(crate) data: Bytes,
     pub(crate) digest: Digest,
     pub(crate) index: u32,
     pub(crate) checkpoint: Option<State>,
+    pub(crate) inner: Option<InnerCheckpoints>,
+}
+
+impl PartialEq for ChunkPiece {
+    fn eq(&self, other: &Self) -> bool {
+        (self.index, self.digest, self.checkpoint, &self.data)
+            == (other.index, other.digest, other.checkpoint, &other.data)
+    }
 }
 
 impl ChunkPiece {
@@ -114,6 +125,7 @@ impl ChunkPiece {
             digest: Digest::from_slice(hash).ok_or(ProtocolError::PieceHashLength { index, actual: hash.len() })?,
             index: index.try_into().map_err(|_| ProtocolError::NegativeIndex { index })?,
             checkpoint: None,
+            inner: None,
         })
     }
 
@@ -157,7 +169,11 @@ impl ChunkPiece {
     pub(crate) fn from_wire(piece: wire::ChunkPiece, message_len: usize) -> Result<Self, ProtocolError> {
         // Otherwise a little data in a padded message would keep all of the padding alive.
         let data = if piece.data.len() < message_len / 2 { Bytes::copy_from_slice(&piece.data) } else { piece.data };
-        Self::new(data, &piece.full_data_hash, piece.piece_index)?.with_checkpoint(&piece.checkpoint)
+        let plain = Self::new(data, &piece.full_data_hash, piece.piece_index)?.with_checkpoint(&piece.checkpoint)?;
+        Ok(Self {
+            inner: InnerCheckpoints::from_wire(plain.index, piece.inner_spacing, &piece.inner_checkpoints)?,
+            ..plain
+        })
     }
 
     pub(crate) fn to_wire(&self) -> wire::ChunkPiece {
@@ -166,6 +182,13 @@ impl ChunkPiece {
             full_data_hash: self.digest.to_wire(),
             piece_index: self.index as i32,
             checkpoint: self.checkpoint().map(Bytes::from_owner).unwrap_or_default(),
+            inner_checkpoints: self
+                .inner
+                .iter()
+                .flat_map(|inner| &*inner.states)
+                .flat_map(|state| state.to_bytes())
+                .collect(),
+            inner_spacing: self.inner.as_ref().map_or(0, |inner| inner.spacing as u32),
         }
     }
 }
@@ -210,6 +233,17 @@ impl Frame {
         let message: Bytes = message.into();
         let len = message.len();
         Self::from_wire(wire::FileUpload::decode(message).map_err(ProtocolError::malformed)?, len)
+    }
+
+    /// The frame as a message within `limits`. A piece gives up its inner checkpoints to fit.
+    pub(crate) fn within(mut self, limits: &Limits) -> Result<Self, ProtocolError> {
+        if limits.check_message(self.encoded_len()).is_err() {
+            if let Self::Piece(piece) = &mut self {
+                piece.inner = None;
+            }
+            limits.check_message(self.encoded_len())?;
+        }
+        Ok(self)
     }
 
     /// The encoding in three parts, of which the middle one is a piece's data, uncopied.

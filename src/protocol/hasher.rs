@@ -8,7 +8,7 @@ pub(crate) const HASH_BLOCK: usize = 64;
 
 /// The chaining value after a whole number of blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct State([u32; 8]);
+pub(crate) struct State(pub(super) [u32; 8]);
 
 impl State {
     /// FIPS 180-4, section 5.3.3.

@@ -17,11 +17,19 @@ pub struct Limits {
     message_size: usize,
     pieces: u32,
     coder: bool,
+    reads_checkpoints: bool,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { memory_size: 1 << 30, file_size: 64 << 30, message_size: 4 * MIB, pieces: 1 << 22, coder: false }
+        Self {
+            memory_size: 1 << 30,
+            file_size: 64 << 30,
+            message_size: 4 * MIB,
+            pieces: 1 << 22,
+            coder: false,
+            reads_checkpoints: true,
+        }
     }
 }
 
@@ -29,7 +37,13 @@ impl Limits {
     /// Coder's verdicts: at most 100 MiB, and at most one piece for each 2 MiB begun.
     /// Checkpoints are ignored, as Coder ignores them.
     pub fn coder() -> Self {
-        Self { memory_size: CODER_MAX_SIZE, file_size: CODER_MAX_SIZE, coder: true, ..Self::default() }
+        Self {
+            memory_size: CODER_MAX_SIZE,
+            file_size: CODER_MAX_SIZE,
+            coder: true,
+            reads_checkpoints: false,
+            ..Self::default()
+        }
     }
 
     /// The largest payload that is received into memory; 1 GiB by default.
@@ -101,7 +115,11 @@ impl Limits {
     }
 
     pub(super) fn reads_checkpoints(&self) -> bool {
-        !self.coder
+        self.reads_checkpoints
+    }
+
+    pub(crate) fn reading_checkpoints(self) -> Self {
+        Self { reads_checkpoints: true, ..self }
     }
 }
 

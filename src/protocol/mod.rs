@@ -7,7 +7,9 @@ mod digest;
 mod error;
 mod frame;
 mod hasher;
+mod kernel;
 mod limits;
+mod link;
 mod payload;
 mod refusal;
 mod split;
@@ -18,14 +20,15 @@ pub(crate) mod wire;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use assembly::{Assembly, Checked, Verified};
+pub(crate) use assembly::{Assembly, Verified};
 pub use builder::DataBuilder;
-pub(crate) use checkpoints::{Checkpoints, Indexer};
+pub(crate) use checkpoints::{Checkpoints, Indexer, InnerCheckpoints};
 pub use digest::{Digest, ParseDigestError};
 pub use error::ProtocolError;
 pub use frame::{ChunkPiece, DataUpload, Frame, UploadType};
 pub(crate) use hasher::{Hasher, State};
 pub use limits::{Limit, Limits};
+pub(crate) use link::{Checked, Link};
 pub use payload::Payload;
 pub(crate) use payload::Segments;
 pub use refusal::{Reason, Refusal};

@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 
 use super::{
-    Checkpoints, ChunkPiece, DataUpload, Digest, Indexer, MIB, ProtocolError, UploadType,
+    Checkpoints, ChunkPiece, DataUpload, Digest, Hasher, Indexer, InnerCheckpoints, MIB, ProtocolError, State,
+    UploadType,
+    checkpoints::INNER_SPACING,
     hasher::HASH_BLOCK,
     limits::{CODER_MAX_SIZE, CODER_PIECE_SIZE},
 };
@@ -21,12 +23,14 @@ const MAX_PIECE_SIZE: usize = 64 * MIB;
 pub struct Split {
     max_message_size: Option<usize>,
     coder: bool,
+    /// Checkpoints even in Coder's pieces.
+    adds_checkpoints: bool,
 }
 
 impl Split {
     /// Coder's bytes exactly: pieces of 2 MiB, no checkpoints, at most 100 MiB.
     pub fn coder() -> Self {
-        Self { max_message_size: None, coder: true }
+        Self { max_message_size: None, coder: true, adds_checkpoints: false }
     }
 
     /// Makes pieces as large as a transport with this cap can carry, up to 64 MiB.
@@ -34,9 +38,23 @@ impl Split {
     /// A piece holds `bytes` less 128, rounded down to 64. That leaves at least 40 bytes for an
     /// envelope around the frame. The least that works is 192. Coder's piece size is fixed, so with
     /// [`coder`](Self::coder) this only checks that such a piece fits.
+    ///
+    /// Pieces that fill their messages have no room for inner checkpoints, and are a little slower to
+    /// verify. So leave this unset on a transport that takes 1 MiB and 1 KiB.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.max_message_size = Some(bytes);
         self
+    }
+
+    pub(crate) fn adding_checkpoints(self, adds_checkpoints: bool) -> Self {
+        Self { adds_checkpoints, ..self }
+    }
+
+    /// The default, unless its messages would not fit `cap`.
+    pub(crate) fn default_within(cap: usize) -> Self {
+        let needed = DEFAULT_PIECE_SIZE + MESSAGE_OVERHEAD;
+        let is_roomy = cap >= needed + InnerCheckpoints::encoded_len(DEFAULT_PIECE_SIZE / INNER_SPACING);
+        if is_roomy { Self::default() } else { Self::default().max_message_size(cap.min(needed)) }
     }
 
     pub(crate) fn piece_size(self) -> Result<usize, ProtocolError> {
@@ -64,6 +82,8 @@ pub(crate) struct Layout {
     pub(crate) piece_size: usize,
     pub(crate) checkpoints: Arc<Checkpoints>,
     sends_checkpoints: bool,
+    /// How far apart its inner checkpoints lie, if it has any and they fit its messages.
+    inner_spacing: Option<usize>,
 }
 
 impl Layout {
@@ -84,7 +104,12 @@ impl Layout {
         let count =
             i32::try_from(pieces).map_err(|_| ProtocolError::TooManyPieces { pieces, size, max: i32::MAX as u64 })?;
         let header = DataUpload::new(upload_type, digest.as_bytes(), size as i64, count)?;
-        Ok(Self { header, piece_size, checkpoints, sends_checkpoints: !split.coder })
+        let sends_checkpoints = !split.coder || split.adds_checkpoints;
+        let room = split.max_message_size.map_or(usize::MAX, |cap| cap - MESSAGE_OVERHEAD - piece_size);
+        let spacing = (INNER_SPACING as u64).next_multiple_of(checkpoints.stride().unwrap_or(1)).try_into().ok();
+        let inner_spacing =
+            spacing.filter(|spacing| sends_checkpoints && InnerCheckpoints::encoded_len(piece_size / spacing) <= room);
+        Ok(Self { header, piece_size, checkpoints, sends_checkpoints, inner_spacing })
     }
 
     pub(crate) fn indexed(upload_type: UploadType, indexer: Indexer, split: Split) -> Result<Self, ProtocolError> {
@@ -106,10 +131,39 @@ impl Layout {
         (u64::from(index) * self.piece_size as u64).min(self.header.size())
     }
 
+    /// The most that inner checkpoints add to one of its messages.
+    pub(crate) fn inner_checkpoints_size(&self) -> usize {
+        let longest = self.offset(1).saturating_sub(1) as usize;
+        self.inner_spacing.map_or(0, |spacing| InnerCheckpoints::encoded_len(longest / spacing))
+    }
+
+    pub(crate) fn drop_inner_checkpoints(&mut self) {
+        self.inner_spacing = None;
+    }
+
+    /// The piece, with the checkpoints that the first pass recorded.
     pub(crate) fn piece(&self, index: u32, data: Bytes) -> ChunkPiece {
-        let carries_checkpoint = self.sends_checkpoints && index + 1 < self.header.pieces();
-        let checkpoint = self.checkpoints.at(self.offset(index + 1)).filter(|_| carries_checkpoint);
-        ChunkPiece { data, digest: self.header.digest(), index, checkpoint }
+        let start = self.offset(index);
+        self.marked(index, data, |offset| self.checkpoints.at(start + offset as u64))
+    }
+
+    /// The piece, with the checkpoints that `hasher` passes as it goes through it.
+    pub(crate) fn hash_piece(&self, index: u32, data: Bytes, hasher: &mut Hasher) -> ChunkPiece {
+        let mut hashed = 0;
+        self.marked(index, data.clone(), |offset| {
+            hasher.update(&data[hashed..offset]);
+            hashed = offset;
+            hasher.state()
+        })
+    }
+
+    /// `state_at` is asked about rising offsets within the piece, the last of which is its end.
+    fn marked(&self, index: u32, data: Bytes, mut state_at: impl FnMut(usize) -> Option<State>) -> ChunkPiece {
+        let inner = self.inner_spacing.and_then(|spacing| {
+            InnerCheckpoints::new(spacing, (spacing..data.len()).step_by(spacing).map_while(&mut state_at))
+        });
+        let checkpoint = state_at(data.len()).filter(|_| self.sends_checkpoints && index + 1 < self.header.pieces());
+        ChunkPiece { data, digest: self.header.digest(), index, checkpoint, inner }
     }
 }
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    ChunkPiece, DataUpload, Digest, Frame, ProtocolError, Refusal, State, hasher::HASH_BLOCK, wire, wire::Member,
+    ChunkPiece, DataUpload, Digest, Frame, Layout, ProtocolError, Refusal, State, hasher::HASH_BLOCK, wire,
+    wire::Member,
 };
 
 const VERSION: u32 = 1;
@@ -37,6 +38,8 @@ pub(crate) struct Offer {
     pub(crate) piece_size: usize,
     pub(crate) id: TransferId,
     pub(crate) zstd: bool,
+    /// What inner checkpoints would add to a message. The first release allows no room for them.
+    pub(crate) inner_checkpoints_size: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +48,7 @@ pub(crate) struct Accept {
     pub(crate) state: State,
     pub(crate) window: u64,
     pub(crate) zstd: bool,
+    pub(crate) inner_checkpoints: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -84,6 +88,7 @@ impl Control {
                 state: required(State::from_slice(&accept.state), "a state of 32 bytes")?,
                 window: accept.window,
                 zstd: accept.zstd,
+                inner_checkpoints: accept.inner_checkpoints,
             }),
             Member::Start(start) => Self::Start { offset: start.offset },
             Member::CompressedPiece(piece) => Self::Compressed(ChunkPiece::from_wire(piece, message_len)?),
@@ -116,10 +121,15 @@ impl Control {
                 piece_size: offer.piece_size as u32,
                 transfer_id: Bytes::from_owner(offer.id.to_be_bytes()),
                 zstd: offer.zstd,
+                inner_checkpoints_size: offer.inner_checkpoints_size,
             }),
-            Self::Accept(Accept { offset, state, window, zstd }) => {
-                Member::Accept(wire::Accept { offset, state: Bytes::from_owner(state.to_bytes()), window, zstd })
-            }
+            Self::Accept(Accept { offset, state, window, zstd, inner_checkpoints }) => Member::Accept(wire::Accept {
+                offset,
+                state: Bytes::from_owner(state.to_bytes()),
+                window,
+                zstd,
+                inner_checkpoints,
+            }),
             Self::Start { offset } => Member::Start(wire::Start { offset }),
             Self::Compressed(ref piece) => Member::CompressedPiece(piece.to_wire()),
             Self::Grant { consumed, limit } => Member::Grant(wire::Grant { consumed, limit }),
@@ -140,6 +150,17 @@ impl Control {
 }
 
 impl Offer {
+    /// An offer of plain pieces.
+    pub(crate) fn new(layout: &Layout, id: TransferId) -> Self {
+        Self {
+            header: layout.header,
+            piece_size: layout.piece_size,
+            id,
+            zstd: false,
+            inner_checkpoints_size: layout.inner_checkpoints_size() as u32,
+        }
+    }
+
     fn from_wire(offer: &wire::Offer) -> Result<Self, ProtocolError> {
         check_version(offer.version)?;
         let header = DataUpload::from_wire(required(offer.header.as_ref(), "a header")?)?;
@@ -153,7 +174,13 @@ impl Offer {
                 "the offer's piece size {piece_size} does not fit its header"
             )));
         }
-        Ok(Self { header, piece_size, id: TransferId::from_be_bytes(id), zstd: offer.zstd })
+        Ok(Self {
+            header,
+            piece_size,
+            id: TransferId::from_be_bytes(id),
+            zstd: offer.zstd,
+            inner_checkpoints_size: offer.inner_checkpoints_size,
+        })
     }
 
     /// The length of the piece that begins at `offset`; 0 past the end.

@@ -25,6 +25,10 @@ pub(crate) struct ChunkPiece {
     pub(crate) piece_index: i32,
     #[prost(bytes = "bytes", tag = "1001")]
     pub(crate) checkpoint: Bytes,
+    #[prost(bytes = "bytes", tag = "1002")]
+    pub(crate) inner_checkpoints: Bytes,
+    #[prost(uint32, tag = "1003")]
+    pub(crate) inner_spacing: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -82,6 +86,8 @@ pub(crate) struct Offer {
     pub(crate) transfer_id: Bytes,
     #[prost(bool, tag = "5")]
     pub(crate) zstd: bool,
+    #[prost(uint32, tag = "6")]
+    pub(crate) inner_checkpoints_size: u32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -94,6 +100,8 @@ pub(crate) struct Accept {
     pub(crate) window: u64,
     #[prost(bool, tag = "4")]
     pub(crate) zstd: bool,
+    #[prost(bool, tag = "5")]
+    pub(crate) inner_checkpoints: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -65,7 +65,7 @@ impl Files {
     /// If the upload is over 100 MiB or its source fails, the transport fails or stalls, or the
     /// server ends the RPC or answers before the last piece.
     pub async fn upload(&self, connection: &mut Connection, upload: &Upload) -> Result<Sent, Error> {
-        let upload = modules::for_coder(upload)?;
+        let upload = modules::for_coder(upload, false)?;
         let sent = Sent { header: upload.header() };
         let mut call = connection.invoke(drpc::UPLOAD_FILE)?;
         let result = async {
@@ -149,7 +149,7 @@ impl Files {
             let found = async {
                 let request: wire::FileRequest = wire::decode(&request)?;
                 Error::check_type(request.upload_type.into())?;
-                modules::for_coder(&find(request.file_id).await.map_err(|reason| crate::Error::denied(&reason))?)
+                modules::for_coder(&find(request.file_id).await.map_err(|reason| crate::Error::denied(&reason))?, false)
             };
             match found.await {
                 Ok(upload) => send(&mut endpoint, upload).await.map(drop),

@@ -44,9 +44,9 @@ impl Modules {
 }
 
 /// Cuts an upload as Coder demands.
-pub(super) fn for_coder(upload: &Upload) -> Result<Upload, Error> {
+pub(super) fn for_coder(upload: &Upload, with_checkpoints: bool) -> Result<Upload, Error> {
     Error::check_type(upload.header().upload_type())?;
-    Ok(upload.with_split(Split::coder())?)
+    Ok(upload.with_split(Split::coder().adding_checkpoints(with_checkpoints))?)
 }
 
 /// An intake that holds a peer to Coder's rules.
@@ -56,7 +56,7 @@ pub(super) fn intake_to<T>(
     expected_digest: Option<Digest>,
 ) -> Intake<T> {
     // The endpoint has judged each real message, and inline modules would be too large as a piece.
-    let terms = Terms { limits: Limits::coder().max_message_size(usize::MAX), expected_digest };
+    let terms = Terms { limits: Limits::coder().reading_checkpoints().max_message_size(usize::MAX), expected_digest };
     Intake::new(terms, stall_timeout, Box::new(destination))
 }
 

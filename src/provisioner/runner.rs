@@ -39,6 +39,7 @@ pub struct Session<Si = drpc::Sender, St = drpc::Receiver> {
     endpoint: Option<Endpoint<Si, St>>,
     stall_timeout: Duration,
     cancel_timeout: Duration,
+    send_checkpoints: bool,
 }
 
 impl Session {
@@ -61,7 +62,12 @@ where
     pub fn open(sink: Si, stream: St, config: Config) -> Self {
         let mut endpoint = Endpoint::new(sink, stream, STALL_TIMEOUT);
         endpoint.queue(Ask::Config(config.0).into_bytes());
-        Self { endpoint: Some(endpoint), stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT }
+        Self {
+            endpoint: Some(endpoint),
+            stall_timeout: STALL_TIMEOUT,
+            cancel_timeout: CANCEL_TIMEOUT,
+            send_checkpoints: false,
+        }
     }
 
     /// How long one send may block, and how long the next piece may take once a header has come;
@@ -80,6 +86,14 @@ where
     #[must_use]
     pub fn cancel_timeout(mut self, timeout: Duration) -> Self {
         self.cancel_timeout = timeout;
+        self
+    }
+
+    /// Whether the modules that this side sends carry checkpoints; no by default, which gives Coder's
+    /// bytes exactly. Coder skips them, and a peer of this crate verifies several times as fast with them.
+    #[must_use]
+    pub fn send_checkpoints(mut self, send: bool) -> Self {
+        self.send_checkpoints = send;
         self
     }
 
@@ -102,7 +116,7 @@ where
         canceled: impl Future,
     ) -> Result<InitComplete, Error> {
         let Init { template, modules: upload, omit_module_files: omit, path } = init;
-        let upload = upload.as_ref().map(modules::for_coder).transpose()?;
+        let upload = upload.as_ref().map(|upload| modules::for_coder(upload, self.send_checkpoints)).transpose()?;
         let request = Ask::Init(wire::InitRequest {
             template_source_archive: template,
             omit_module_files: omit,

@@ -37,11 +37,12 @@ const CANCELED: &str = "init canceled";
 pub struct Server {
     stall_timeout: Duration,
     cancel_timeout: Duration,
+    send_checkpoints: bool,
 }
 
 impl Default for Server {
     fn default() -> Self {
-        Self { stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT }
+        Self { stall_timeout: STALL_TIMEOUT, cancel_timeout: CANCEL_TIMEOUT, send_checkpoints: false }
     }
 }
 
@@ -62,6 +63,13 @@ impl Server {
     /// failed; 10 minutes by default. Then its future is dropped, and the session ends.
     pub fn cancel_timeout(mut self, timeout: Duration) -> Self {
         self.cancel_timeout = timeout;
+        self
+    }
+
+    /// Whether the modules that this side sends carry checkpoints; no by default, which gives Coder's
+    /// bytes exactly. Coder skips them, and a peer of this crate verifies several times as fast with them.
+    pub fn send_checkpoints(mut self, send: bool) -> Self {
+        self.send_checkpoints = send;
         self
     }
 
@@ -182,7 +190,7 @@ where
                 }
             }
             Some(upload) if complete.error.is_empty() => {
-                let upload = modules::for_coder(&upload)?;
+                let upload = modules::for_coder(&upload, self.server.send_checkpoints)?;
                 complete.module_files_hash = upload.digest().to_wire();
                 Error::check_size("InitComplete", inline_len(&complete, 0))?;
                 if let Some(error) = self.send_modules(upload).await? {

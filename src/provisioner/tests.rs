@@ -59,6 +59,7 @@ from_json! {
     () = |_json| ();
     bool = |json| json.as_bool().unwrap_or_default();
     i32 = |json| i64::from_json(json).try_into().unwrap();
+    u32 = |json| i64::from_json(json).try_into().unwrap();
     i64 = |json| json.as_i64().unwrap_or_default();
     String = |json| json.as_str().unwrap_or_default().to_owned();
     Bytes = |json| match json {
@@ -70,7 +71,7 @@ from_json! {
 
 messages! {
     DataUpload { upload_type data_hash file_size chunks }
-    ChunkPiece { data full_data_hash piece_index checkpoint }
+    ChunkPiece { data full_data_hash piece_index checkpoint inner_checkpoints inner_spacing }
     FailedFile { error }
     wire::Config { provisioner_log_level template_id template_version_id }
     wire::InitRequest { template_source_archive omit_module_files initial_module_tar_hash }

@@ -217,6 +217,10 @@ impl<T> Intake<T> {
         self.assembly().map_or(0, Assembly::settled_bytes)
     }
 
+    pub(crate) fn has_room(&self) -> bool {
+        !matches!(&self.stage, Stage::ExpectPieces(pipeline) if !pipeline.has_room())
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         !matches!(&self.stage, Stage::ExpectPieces(pipeline) if !pipeline.is_idle())
     }
@@ -241,9 +245,7 @@ impl<T> Intake<T> {
         let Stage::ExpectPieces(pipeline) = &mut self.stage else {
             return self.open(frame);
         };
-        let len = frame.encoded_len();
-        let piece = Assembly::expect_piece(frame)?;
-        self.terms.limits.check_message(len)?;
+        let piece = Assembly::expect_piece(frame.within(&self.terms.limits)?)?;
         let is_progress = !piece.data().is_empty();
         pipeline.make_room().await?;
         pipeline.push(piece)?;

@@ -1,5 +1,6 @@
 //! What every receiver drives: the intake, the pipeline behind it, and the destinations.
 
+mod checker;
 mod destination;
 mod intake;
 mod pipeline;

@@ -4,16 +4,13 @@ use std::{collections::VecDeque, num::NonZero, sync::LazyLock};
 
 use futures::future::{TryJoin, try_join};
 
-use super::Destination;
+use super::{Destination, checker::Checker};
 use crate::{
     error::{Error, Task},
-    protocol::{Assembly, Checked, ChunkPiece, Hasher, KIB, MIB, ProtocolError},
-    runtime::Lane,
-    upload::SMALL_PAYLOAD,
+    protocol::{Assembly, Checked, ChunkPiece, KIB, MIB, ProtocolError},
+    upload::{SMALL_PAYLOAD, TINY_PIECE},
 };
 
-/// Up to this size, hashing a piece is quicker than waking another thread.
-const TINY_PIECE: usize = 4 * KIB;
 /// Small pieces stay on one lane for this many bytes, to share a hand-off.
 const LANE_RUN: usize = 256 * KIB;
 /// What a piece costs in flight besides its data, so that empty ones are bounded too.
@@ -25,7 +22,7 @@ static LANES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallel
 pub(crate) struct Pipeline<T> {
     assembly: Assembly,
     destination: Box<dyn Destination<Output = T>>,
-    lanes: Vec<Lane<Hasher>>,
+    lanes: Vec<Checker>,
     lane: usize,
     bytes_on_lane: usize,
     in_flight: VecDeque<InFlight>,
@@ -39,7 +36,7 @@ struct InFlight {
 
 impl<T> Pipeline<T> {
     pub(crate) fn new(assembly: Assembly, destination: Box<dyn Destination<Output = T>>) -> Self {
-        let lanes = vec![Lane::new(Hasher::default())];
+        let lanes = vec![Checker::new()];
         Self { assembly, destination, lanes, lane: 0, bytes_on_lane: 0, in_flight: VecDeque::new(), cost_in_flight: 0 }
     }
 
@@ -47,9 +44,13 @@ impl<T> Pipeline<T> {
         &self.assembly
     }
 
-    /// Waits until another piece may be pushed: 8 MiB may be in flight, or 2 MiB a core if that is more.
+    /// Whether another piece may be pushed: 2 MiB may be in flight for each core, and at least 4 MiB.
+    pub(crate) fn has_room(&self) -> bool {
+        self.cost_in_flight < (*LANES).max(2) * 2 * MIB
+    }
+
     pub(crate) async fn make_room(&mut self) -> Result<(), Error> {
-        while self.cost_in_flight >= (*LANES).max(4) * 2 * MIB {
+        while !self.has_room() {
             self.settle().await?;
         }
         Ok(())
@@ -68,13 +69,13 @@ impl<T> Pipeline<T> {
             self.lane = (self.lane + 1) % *LANES;
             self.bytes_on_lane = 0;
             if self.lane == self.lanes.len() {
-                self.lanes.push(Lane::new(Hasher::default()));
+                self.lanes.push(Checker::new());
             }
         }
         self.bytes_on_lane += len;
         let written = self.destination.write(link.data().clone());
         let cheap = len <= TINY_PIECE || self.assembly.header().size() <= SMALL_PAYLOAD;
-        let checked = self.lanes[self.lane].run(cheap, move |hasher| Ok(link.check(hasher)?));
+        let checked = self.lanes[self.lane].check(link, cheap);
         let cost = len + PIECE_COST;
         self.cost_in_flight += cost;
         self.in_flight.push_back(InFlight { cost, checked_and_written: try_join(checked, written) });

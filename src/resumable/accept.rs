@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Task},
-    protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Hasher, Indexer, Limit, Offer, State, TwoWay},
+    protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Indexer, Limit, Offer, State, TwoWay},
     receive::{Destination, Intake, Terms},
     runtime::blocking,
     upload::{FileSource, Progress, READ_SIZE, Source, index},
@@ -53,6 +53,9 @@ pub(crate) async fn accept<T>(
     let assembly = policy.terms.open(offer.header, size_limit)?;
     decide::check_offer(&offer, &policy.terms.limits)?;
     offer.zstd &= policy.allows_compression;
+    if !decide::has_room_for_inner_checkpoints(&offer, &policy.terms.limits) {
+        offer.inner_checkpoints_size = 0;
+    }
     conversation.progress();
     let (output, start) = match conversation.busy_with(landing).await? {
         Landing::Present(output) => (output, None),
@@ -67,7 +70,9 @@ pub(crate) async fn accept<T>(
                 };
             let start = agreement.state.received();
             let mut intake = Intake::opened(assembly, destination);
-            if let Err(error) = take_pieces(conversation, offer, agreement, &mut intake, tally).await {
+            let taken = take_pieces(conversation, offer, agreement, &mut intake, tally).await;
+            conversation.pause_reading(false);
+            if let Err(error) = taken {
                 return Err(intake.abandon(error).await);
             }
             (conversation.busy_to_the_end(intake.finish()).await?, Some(start))
@@ -91,7 +96,7 @@ async fn negotiate<T>(
     let mut lease = conversation.busy_with(budget.lease(needed)).await?;
     let mut prefix = Indexer::new(offer.piece_size);
     if let Some(held) = held {
-        let rehashed = async { Ok(index(held.read(Hasher::default(), READ_SIZE), prefix.clone()).await) };
+        let rehashed = async { Ok(index(held.read(0, READ_SIZE), prefix.clone()).await) };
         // A partial that cannot be read is as good as none.
         prefix = conversation.busy_with(rehashed).await?.unwrap_or(prefix);
     }
@@ -100,6 +105,7 @@ async fn negotiate<T>(
         state: prefix.hasher.state().unwrap_or(State::INITIAL),
         window: lease.window(piece_size, 0),
         zstd: offer.zstd && compression::AVAILABLE,
+        inner_checkpoints: offer.inner_checkpoints_size > 0,
     };
     conversation.queue(Control::Accept(accept));
     conversation.start_streaming();
@@ -139,6 +145,8 @@ async fn take_pieces<T>(
         if intake.has_all_pieces() && !working {
             return Ok(());
         }
+        // What the window allows beyond that can wait in the transport, and not in our memory.
+        conversation.pause_reading(!intake.has_room());
         let may_repeat = !working && state.may_be_blocked() && conversation.is_drained();
         tokio::select! {
             biased;

@@ -75,6 +75,10 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
         self.duplex.is_drained()
     }
 
+    pub(super) fn pause_reading(&mut self, paused: bool) {
+        self.duplex.pause_reading(paused);
+    }
+
     pub(super) fn start_streaming(&mut self) {
         self.peer_is_streaming = true;
     }

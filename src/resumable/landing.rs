@@ -6,7 +6,7 @@ use crate::{
     disk,
     disk::{AtPath, Claim, Partial, Staged, Target},
     error::Error,
-    protocol::{Hasher, Indexer, Offer, Payload, Verified},
+    protocol::{Indexer, Offer, Payload, Verified},
     receive::{Destination, FileDestination, MemoryDestination, VerifiedFile},
     runtime::{blocking, offload},
     upload::{FileSource, READ_SIZE, Source, index},
@@ -77,7 +77,7 @@ async fn already_there(target: &Target, offer: Offer) -> Result<Option<VerifiedF
         (source.size() == offer.header.size()).then_some((file, source))
     };
     let Some((file, source)) = offload(open).await? else { return Ok(None) };
-    let indexed = index(source.read(Hasher::default(), READ_SIZE), Indexer::new(offer.piece_size)).await;
+    let indexed = index(source.read(0, READ_SIZE), Indexer::new(offer.piece_size)).await;
     let Some(indexer) = indexed.ok().filter(|indexer| indexer.hasher.finish() == offer.header.digest()) else {
         return Ok(None);
     };

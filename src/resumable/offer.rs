@@ -23,7 +23,7 @@ pub(crate) async fn offer(
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<Outcome, Error> {
     let header = upload.header();
-    let offer = Offer { header, piece_size: upload.layout.piece_size, id, zstd: compress && compression::AVAILABLE };
+    let offer = Offer { zstd: compress && compression::AVAILABLE, ..Offer::new(&upload.layout, id) };
     conversation.queue(Control::Offer(offer));
     conversation.progress();
     let accept = loop {
@@ -43,7 +43,11 @@ pub(crate) async fn offer(
     conversation.queue(Control::Start { offset: start });
     tally.started(start, &offer);
 
-    let mut frames = frames(upload, if start == own.offset() { own } else { Hasher::default() }, accept.zstd);
+    let mut upload = upload.clone();
+    if !accept.inner_checkpoints {
+        upload.layout.drop_inner_checkpoints();
+    }
+    let mut frames = frames(&upload, if start == own.offset() { own } else { Hasher::default() }, accept.zstd);
     loop {
         let wants_piece = state.may_send() && conversation.is_drained();
         tokio::select! {

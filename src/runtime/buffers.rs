@@ -3,18 +3,26 @@
 //! The allocator gives such buffers back to the system, and touching a fresh one costs about as
 //! much as hashing it.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::{
+    io,
+    pin::Pin,
+    sync::{Arc, Mutex, Weak},
+    task::{Context, Poll, ready},
+};
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
+use memmap2::{MmapMut, MmapOptions};
+use tokio::io::{AsyncRead, ReadBuf};
 
 use super::lock;
 use crate::protocol::{KIB, MIB};
 
 const SMALLEST: usize = 64 * KIB;
+const SMALLEST_MAPPED: usize = 256 * KIB;
 /// For the whole process, however many transfers there are.
 const MAX_IDLE: usize = 16 * MIB;
-/// Lets a buffer fit the next message, whose index may be longer.
-const HEADROOM: usize = 128;
+/// Lets a buffer fit the next message, whose index or checkpoints may be longer.
+const HEADROOM: usize = KIB;
 /// A large buffer's content starts halfway between two multiples of this.
 ///
 /// The allocator starts it 16 bytes into a page. Some AMD processors copy seven times slower to
@@ -23,47 +31,93 @@ const ALIGNMENT: usize = 512;
 
 type Idle = Mutex<Vec<Buffer>>;
 
-/// Bytes that the kernel can fill at full speed.
+/// Bytes that the kernel can fill at full speed. All of its room is initialised.
 #[derive(Default)]
 pub(crate) struct Buffer {
-    padded: Vec<u8>,
+    memory: Memory,
     start: usize,
+    len: usize,
+}
+
+enum Memory {
+    Heap(Vec<u8>),
+    /// Its pages are faulted in by one call, which costs far less than one fault for each.
+    Mapped(MmapMut),
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::Heap(Vec::new())
+    }
+}
+
+impl Memory {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Heap(bytes) => bytes,
+            Self::Mapped(bytes) => bytes,
+        }
+    }
 }
 
 impl Buffer {
-    fn aligned(capacity: usize) -> Self {
-        let mut padded: Vec<u8> = Vec::with_capacity(capacity + ALIGNMENT);
-        let start = (ALIGNMENT / 2).wrapping_sub(padded.as_ptr().addr()) % ALIGNMENT;
-        padded.resize(start, 0);
-        Self { padded, start }
+    fn new(capacity: usize) -> Self {
+        if capacity < SMALLEST {
+            return Self { memory: Memory::Heap(vec![0; capacity]), start: 0, len: 0 };
+        }
+        let padded = capacity + HEADROOM + ALIGNMENT;
+        let mapped = (capacity >= SMALLEST_MAPPED).then(|| MmapOptions::new().len(padded).populate().map_anon());
+        let memory = mapped.and_then(Result::ok).map_or_else(|| Memory::Heap(vec![0; padded]), Memory::Mapped);
+        let start = (ALIGNMENT / 2).wrapping_sub(memory.bytes().as_ptr().addr()) % ALIGNMENT;
+        Self { memory, start, len: 0 }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.padded.len() - self.start
+        self.len
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.padded.capacity() - self.start
+        self.memory.bytes().len() - self.start
     }
 
-    /// Sets the length. What it returns may still hold an earlier use's bytes.
-    pub(crate) fn resize(&mut self, len: usize) -> &mut [u8] {
-        self.padded.resize(self.start + len, 0);
-        &mut self.padded[self.start..]
-    }
-
-    /// Room to append at most `missing` bytes. A full buffer grows by at most twice its length.
-    pub(crate) fn room(&mut self, missing: usize) -> impl BufMut {
-        if self.len() == self.capacity() {
-            self.padded.reserve_exact(missing.min(2 * self.len()));
+    /// Room to append at most `missing` bytes, which may still hold an earlier use's. A full buffer
+    /// grows by at most twice its length.
+    pub(crate) fn room(&mut self, missing: usize) -> &mut [u8] {
+        if self.len == self.capacity() && missing > 0 {
+            let mut larger = Self::new(self.len + missing.min(2 * self.len.max(1)));
+            larger.room(self.len).copy_from_slice(self.as_ref());
+            *self = Self { len: self.len, ..larger };
         }
-        (&mut self.padded).limit(missing)
+        let room = match &mut self.memory {
+            Memory::Heap(bytes) => &mut bytes[self.start + self.len..],
+            Memory::Mapped(bytes) => &mut bytes[self.start + self.len..],
+        };
+        let len = room.len().min(missing);
+        &mut room[..len]
+    }
+
+    /// Counts the first bytes of its room as filled.
+    pub(crate) fn advance(&mut self, count: usize) {
+        self.len += count;
+    }
+
+    /// Appends what `reader` has of the `missing` bytes, and tells how many that were.
+    pub(crate) fn poll_read(
+        &mut self,
+        reader: Pin<&mut impl AsyncRead>,
+        cx: &mut Context<'_>,
+        missing: usize,
+    ) -> Poll<io::Result<usize>> {
+        let mut room = ReadBuf::new(self.room(missing));
+        let count = ready!(reader.poll_read(cx, &mut room)).map(|()| room.filled().len())?;
+        self.advance(count);
+        Poll::Ready(Ok(count))
     }
 }
 
 impl AsRef<[u8]> for Buffer {
     fn as_ref(&self) -> &[u8] {
-        &self.padded[self.start..]
+        &self.memory.bytes()[self.start..][..self.len]
     }
 }
 
@@ -80,31 +134,20 @@ impl Buffers {
         Self(idle)
     }
 
-    /// Room for `len` bytes and little more. It may still hold what it held before.
+    /// An empty buffer with room for `len` bytes and little more.
     pub(crate) fn take(&self, len: usize) -> Buffer {
-        if len < SMALLEST {
-            return Buffer { padded: Vec::with_capacity(len), start: 0 };
-        }
         let mut idle = lock(&self.0);
-        match idle.iter().rposition(|buffer| (len..len + len / 8).contains(&buffer.capacity())) {
-            Some(position) => idle.remove(position),
-            None => Buffer::aligned(len + HEADROOM),
-        }
-    }
-
-    /// Like `take`, for appending to.
-    pub(crate) fn take_empty(&self, len: usize) -> Buffer {
-        let mut buffer = self.take(len);
-        buffer.resize(0);
-        buffer
+        let fitting = idle.iter().rposition(|buffer| (len..len + len / 8).contains(&buffer.capacity()));
+        let reused = fitting.map(|position| Buffer { len: 0, ..idle.remove(position) });
+        drop(idle);
+        reused.unwrap_or_else(|| Buffer::new(len))
     }
 
     /// The buffer comes back when the last slice of it is dropped.
     pub(crate) fn lend(&self, buffer: Buffer) -> Bytes {
-        if buffer.len() < SMALLEST {
-            Bytes::from(buffer.padded).slice(buffer.start..)
-        } else {
-            Bytes::from_owner(Loan { buffer, idle: Arc::downgrade(&self.0) })
+        match buffer.memory {
+            Memory::Heap(bytes) if bytes.len() < SMALLEST => Bytes::from(bytes).slice(..buffer.len),
+            _ => Bytes::from_owner(Loan { buffer, idle: Arc::downgrade(&self.0) }),
         }
     }
 }
@@ -136,17 +179,17 @@ mod tests {
     use super::*;
 
     fn filled(len: usize) -> Buffer {
-        Buffer { padded: vec![7; len], start: 0 }
+        Buffer { memory: Memory::Heap(vec![7; len]), start: 0, len }
     }
 
     #[test]
     fn a_buffer_is_reused_only_when_it_is_free_and_fits() {
         let buffers = Buffers(Arc::default());
         let slice = buffers.lend(filled(MIB)).slice(..1);
-        assert_eq!(buffers.take(MIB).len(), 0);
+        let is_reused = |len| buffers.take(len).room(1)[0] == 7;
+        assert!(!is_reused(MIB));
         drop(slice);
-        assert_eq!((buffers.take(MIB + 1).len(), buffers.take(MIB / 2).len()), (0, 0));
-        assert_eq!(buffers.take(MIB - 100).len(), MIB);
+        assert_eq!([MIB + 1, MIB / 2, MIB - 100].map(is_reused), [false, false, true]);
     }
 
     #[test]
@@ -160,10 +203,11 @@ mod tests {
     fn a_large_buffer_starts_far_from_a_page_boundary_and_hides_its_padding() {
         let buffers = Buffers(Arc::default());
         for len in [SMALLEST, MIB, 40 * MIB] {
-            let mut buffer = buffers.take_empty(len);
+            let mut buffer = buffers.take(len);
             assert_eq!(buffer.as_ref().as_ptr().addr() % 512, 256);
             assert!(buffer.capacity() >= len);
-            buffer.room(len).put_slice(b"short");
+            buffer.room(5).copy_from_slice(b"short");
+            buffer.advance(5);
             assert_eq!(buffers.lend(buffer), "short");
         }
     }

@@ -26,6 +26,7 @@ pub(crate) struct Duplex<Si, St, T> {
     outbox: VecDeque<T>,
     writing: Writing,
     ended: bool,
+    paused: bool,
     /// Reading and writing take turns to be reported, so that neither starves the other.
     reads_first: bool,
 }
@@ -54,6 +55,7 @@ where
             outbox: VecDeque::new(),
             writing: Writing::Idle,
             ended: false,
+            paused: false,
             reads_first: false,
         }
     }
@@ -70,6 +72,11 @@ where
         if let Writing::Idle | Writing::Busy | Writing::Drained = self.writing {
             self.writing = Writing::Closing;
         }
+    }
+
+    /// Only for a caller whose own work ends the pause, whatever the peer does.
+    pub(crate) fn pause_reading(&mut self, paused: bool) {
+        self.paused = paused;
     }
 
     pub(crate) fn is_drained(&self) -> bool {
@@ -105,6 +112,7 @@ where
         }
         let drained = matches!(self.writing, Writing::Drained);
         if !self.ended
+            && !self.paused
             && (self.reads_first || !drained)
             && let Poll::Ready(item) = self.stream.as_mut().try_poll_next(cx)
         {

@@ -17,7 +17,7 @@ use crate::{
     disk,
     disk::{AtPath, Staged, Target, folder_of, if_exists, system},
     error::Error,
-    protocol::{Digest, Hasher},
+    protocol::Digest,
     runtime::blocking,
     upload::{Blocks, FileSource, Source},
 };
@@ -95,8 +95,8 @@ struct StoredFile {
 }
 
 impl Source for StoredFile {
-    fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
-        self.source.read(from, piece_size)
+    fn read(&self, offset: u64, piece_size: usize) -> Blocks {
+        self.source.read(offset, piece_size)
     }
 }
 

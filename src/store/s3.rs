@@ -20,7 +20,7 @@ use super::{
 use crate::{
     disk::Staged,
     error::Error,
-    protocol::{Digest, Hasher, MIB},
+    protocol::{Digest, MIB},
     runtime::{Buffers, Halt, blocking, offload},
     upload::{Blocks, FileSource, Source},
 };
@@ -177,9 +177,9 @@ struct StoredObject {
 }
 
 impl Source for StoredObject {
-    fn read(&self, from: Hasher, _: usize) -> Blocks {
+    fn read(&self, offset: u64, _: usize) -> Blocks {
         let (client, path, size) = (self.client.clone(), self.meta.location.clone(), self.meta.size);
-        stream::iter((from.offset()..size).step_by(RANGE_SIZE))
+        stream::iter((offset..size).step_by(RANGE_SIZE))
             .map(move |start| {
                 // A task, so that the request goes on while nobody polls for its bytes.
                 let request = read_range(client.clone(), path.clone(), start..size.min(start + RANGE_SIZE as u64));

@@ -8,10 +8,7 @@ use tracing::Instrument;
 use super::Store;
 use crate::{
     error::{BoxError, Error},
-    protocol::{
-        Control, DataUpload, Digest, Frame, Limit, Limits, MESSAGE_OVERHEAD, MIB, Offer, Pull, Reason, Refusal, Split,
-        TwoWay,
-    },
+    protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, MIB, Offer, Pull, Reason, Refusal, Split, TwoWay},
     resumable,
     resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Policy, Tally, Timeouts},
 };
@@ -208,11 +205,8 @@ impl Server {
             found.map_err(super::Error::into_transfer_error)
         };
         let upload = conversation.busy_with(found).await?;
-        let cap = pull
-            .max_message_size
-            .min(self.policy.terms.limits.get(Limit::MessageSize))
-            .min((MIB + MESSAGE_OVERHEAD) as u64);
-        let upload = upload.with_split(Split::default().max_message_size(cap as usize))?;
+        let cap = pull.max_message_size.min(self.policy.terms.limits.get(Limit::MessageSize));
+        let upload = upload.with_split(Split::default_within(cap as usize))?;
         let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
         let _lease = conversation.busy_with(self.budget.lease(memory)).await?;
         resumable::offer(

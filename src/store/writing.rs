@@ -22,12 +22,7 @@ impl Store {
         let (header, mut tally) = (upload.header(), Tally::new(drop));
         let limits = Limits::default().max_file_size(u64::MAX).max_pieces(u32::MAX);
         let assembly = Assembly::new(header, &limits, Limit::FileSize).map_err(crate::Error::from)?;
-        let offer = Offer {
-            header,
-            piece_size: upload.layout.piece_size,
-            id: crate::resumable::new_transfer_id()?,
-            zstd: false,
-        };
+        let offer = Offer::new(&upload.layout, crate::resumable::new_transfer_id()?);
         let Landing::Absent { mut destination, .. } = self.landing(offer).await? else {
             return Ok(tally.outcome(header, None));
         };

@@ -48,7 +48,7 @@ impl Sink<Frame> for MemorySink {
     }
 
     fn start_send(mut self: Pin<&mut Self>, frame: Frame) -> Result<(), Error> {
-        self.limits.check_message(frame.encoded_len())?;
+        let frame = frame.within(&self.limits)?;
         self.sender.start_send(frame).map_err(Error::transport)
     }
 

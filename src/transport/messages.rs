@@ -44,7 +44,7 @@ impl<S: Sink<M, Error: Into<BoxError>>, M: From<Bytes>> Sink<Frame> for MessageS
     }
 
     fn start_send(mut self: Pin<&mut Self>, frame: Frame) -> Result<(), Error> {
-        self.limits.check_message(frame.encoded_len())?;
+        let frame = frame.within(&self.limits)?;
         self.sink.as_mut().start_send(frame.encode().into()).map_err(Error::transport)
     }
 

@@ -6,7 +6,6 @@ use std::{
 
 use futures::Stream;
 use tokio::io::{AsyncRead, ReadBuf};
-use tokio_util::io::poll_read_buf;
 
 use crate::{
     error::Error,
@@ -74,7 +73,7 @@ impl<R: AsyncRead> FrameReader<R> {
                     if byte < 0x80 {
                         self.limits.check(crate::Limit::MessageSize, *value)?;
                         let len = *value as usize;
-                        let buffer = self.buffers.take_empty(len.min(2 * self.longest));
+                        let buffer = self.buffers.take(len.min(2 * self.longest));
                         self.expect = Expect::Message { len, buffer };
                     } else if *bytes == MAX_PREFIX_LEN {
                         return Poll::Ready(Err(ProtocolError::malformed("its length prefix does not end").into()));
@@ -88,7 +87,7 @@ impl<R: AsyncRead> FrameReader<R> {
                 }
                 Expect::Message { len, buffer } => {
                     let missing = *len - buffer.len();
-                    let read = poll_read_buf(self.reader.as_mut(), cx, &mut buffer.room(missing));
+                    let read = buffer.poll_read(self.reader.as_mut(), cx, missing);
                     if ready!(read).map_err(Error::transport)? == 0 {
                         return Poll::Ready(Err(truncated(buffer.len())));
                     }

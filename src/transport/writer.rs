@@ -47,9 +47,8 @@ impl<W: AsyncWrite> Sink<Frame> for FrameWriter<W> {
     }
 
     fn start_send(mut self: Pin<&mut Self>, frame: Frame) -> Result<(), Error> {
-        let [head, data, tail] = frame.encode_parts();
+        let [head, data, tail] = frame.within(&self.limits)?.encode_parts();
         let len = head.len() + data.len() + tail.len();
-        self.limits.check_message(len)?;
         let mut first = Vec::new();
         encode_varint(len as u64, &mut first);
         first.extend_from_slice(&head);

@@ -14,6 +14,8 @@ use crate::{
 
 /// Up to this size, hashing a whole payload is quicker than waking another thread.
 pub(crate) const SMALL_PAYLOAD: u64 = 128 * KIB as u64;
+/// The same for one piece of a large payload.
+pub(crate) const TINY_PIECE: usize = 4 * KIB;
 /// How many blocks may wait for the hasher.
 const HASH_BACKLOG: usize = 3;
 

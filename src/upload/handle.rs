@@ -1,13 +1,14 @@
 use std::{fmt, future::ready, path::Path, sync::Arc};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream, stream::BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncRead;
 
-use super::{READ_SIZE, Source, UploadOptions, index, recut};
+use super::{READ_SIZE, Source, TINY_PIECE, UploadOptions, index, recut};
 use crate::{
     error::Error,
     protocol::{Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split, prefix},
+    runtime::Lane,
 };
 
 /// A payload that is hashed and ready to be sent, any number of times. It is cheap to clone.
@@ -22,11 +23,25 @@ use crate::{
 pub struct Upload {
     pub(crate) layout: Layout,
     source: Arc<dyn Source>,
+    trust: Trust,
+}
+
+/// What vouches for the bytes of an upload.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trust {
+    /// This process has hashed them, and the source would notice a change.
+    Hashed,
+    /// Nothing, so they are hashed whenever they are read.
+    Stored,
 }
 
 impl Upload {
     pub(crate) fn new(layout: Layout, source: impl Source + 'static) -> Self {
-        Self { layout, source: Arc::new(source) }
+        Self { layout, source: Arc::new(source), trust: Trust::Hashed }
+    }
+
+    pub(crate) fn with_trust(self, trust: Trust) -> Self {
+        Self { trust, ..self }
     }
 
     pub(crate) fn verified(header: DataUpload, checkpoints: Arc<Checkpoints>, source: impl Source + 'static) -> Self {
@@ -69,7 +84,7 @@ impl Upload {
     /// If `split` leaves no room for a piece, or does not allow a payload of this size.
     pub fn with_split(&self, split: Split) -> Result<Self, Error> {
         let layout = Layout::recut(self.header(), self.layout.checkpoints.clone(), split)?;
-        Ok(Self { layout, source: self.source.clone() })
+        Ok(Self { layout, ..self.clone() })
     }
 
     /// The header that announces it.
@@ -117,10 +132,30 @@ impl Upload {
         let layout = self.layout.clone();
         let first = (from.offset() / layout.piece_size as u64) as u32;
         let remaining = self.size() - from.offset();
-        recut(self.source.read(from, layout.piece_size), remaining, layout.piece_size)
-            .enumerate()
-            .map(move |(count, data)| Ok(layout.piece(first + count as u32, data?)))
-            .boxed()
+        let data = recut(self.source.read(from.offset(), layout.piece_size), remaining, layout.piece_size)
+            .zip(stream::iter(first..));
+        if self.trust == Trust::Hashed {
+            return data.map(move |(data, index)| Ok(layout.piece(index, data?))).boxed();
+        }
+        // The last piece is held back until the digest has matched.
+        let (lane, source, digest) = (Lane::new((from, layout)), self.source.clone(), self.digest());
+        let hashed = data.map(move |(data, index)| {
+            let data = data?;
+            Ok(lane.run(data.len() <= TINY_PIECE, move |(hasher, layout)| {
+                let piece = layout.hash_piece(index, data, hasher);
+                Ok((index + 1 < layout.header.pieces() || hasher.finish() == digest).then_some(piece))
+            }))
+        });
+        let pieces = hashed.try_buffered(2).and_then(move |piece| {
+            let source = source.clone();
+            async move {
+                match piece {
+                    Some(piece) => Ok(piece),
+                    None => Err(source.mismatch().await),
+                }
+            }
+        });
+        pieces.boxed()
     }
 
     /// The hash at `offset`, computed from the nearest state that is recorded.
@@ -128,7 +163,7 @@ impl Upload {
         let mut indexer = Indexer::new(READ_SIZE);
         indexer.hasher = self.layout.checkpoints.before(offset);
         let missing = offset - indexer.hasher.offset();
-        let blocks = recut(self.source.read(indexer.hasher.clone(), READ_SIZE), missing, READ_SIZE);
+        let blocks = recut(self.source.read(indexer.hasher.offset(), READ_SIZE), missing, READ_SIZE);
         Ok(index(blocks, indexer).await?.hasher)
     }
 }

@@ -6,7 +6,8 @@ mod options;
 mod progress;
 mod source;
 
-pub(crate) use first_pass::{SMALL_PAYLOAD, index};
+pub(crate) use first_pass::{SMALL_PAYLOAD, TINY_PIECE, index};
+pub(crate) use handle::Trust;
 pub use handle::Upload;
 pub use options::UploadOptions;
 pub use progress::Progress;

@@ -12,7 +12,6 @@ use std::{
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncRead;
-use tokio_util::io::poll_read_buf;
 
 use super::{FileSource, READ_SIZE, Source, Upload, index};
 use crate::{
@@ -21,7 +20,7 @@ use crate::{
         faults::{self, Operation},
     },
     error::{Error, Task},
-    protocol::{Digest, Hasher, Indexer, Layout, Split, UploadType},
+    protocol::{Digest, Indexer, Layout, Split, UploadType},
     runtime::{Buffer, Buffers, Lane, blocking},
 };
 
@@ -119,7 +118,7 @@ impl UploadOptions {
             Opened::Stream(file) => return self.reader(tokio::fs::File::from_std(file)).await,
         };
         self.split.check_size(source.size())?;
-        let indexer = index(source.read(Hasher::default(), READ_SIZE), indexer).await?;
+        let indexer = index(source.read(0, READ_SIZE), indexer).await?;
         self.upload(indexer, source)
     }
 
@@ -150,14 +149,14 @@ impl UploadOptions {
     /// allow the payload.
     pub async fn reader(self, reader: impl AsyncRead) -> Result<Upload, Error> {
         let (mut reader, buffers, mut ended) = (pin!(reader), Buffers::shared(), false);
-        let mut block = buffers.take_empty(READ_SIZE);
+        let mut block = buffers.take(READ_SIZE);
         let blocks = stream::poll_fn(|cx| {
             while !ended && block.len() < READ_SIZE {
                 let missing = READ_SIZE - block.len();
-                let read = poll_read_buf(reader.as_mut(), cx, &mut block.room(missing));
+                let read = block.poll_read(reader.as_mut(), cx, missing);
                 ended = ready!(read).map_err(Error::Source)? == 0;
             }
-            let next = if ended { Buffer::default() } else { buffers.take_empty(READ_SIZE) };
+            let next = if ended { Buffer::default() } else { buffers.take(READ_SIZE) };
             let full = buffers.lend(std::mem::replace(&mut block, next));
             Poll::Ready((!full.is_empty()).then_some(Ok(full)))
         });

@@ -1,14 +1,14 @@
 //! Where an upload's bytes come from.
 
-use std::{fs::File, io, sync::Arc};
+use std::{fs::File, future::ready, io, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
 
 use crate::{
     disk::{Stamp, system},
     error::Error,
-    protocol::{Hasher, MIB},
+    protocol::MIB,
     runtime::{Buffers, blocking},
 };
 
@@ -20,15 +20,20 @@ const READ_AHEAD: usize = 2;
 pub(crate) type Blocks = BoxStream<'static, Result<Bytes, Error>>;
 
 pub(crate) trait Source: Send + Sync {
-    /// The bytes from `from.offset()` on. A source that finds itself changed fails before its
+    /// The bytes from `offset` on. A source that finds itself changed fails before its
     /// last block. Blocks that are a multiple of `piece_size` spare a copy.
-    fn read(&self, from: Hasher, piece_size: usize) -> Blocks;
+    fn read(&self, offset: u64, piece_size: usize) -> Blocks;
+
+    /// The error for bytes that turn out not to have their digest.
+    fn mismatch(&self) -> BoxFuture<'_, Error> {
+        Box::pin(ready(Error::SourceChanged))
+    }
 }
 
 impl Source for Arc<[Bytes]> {
-    fn read(&self, from: Hasher, _: usize) -> Blocks {
+    fn read(&self, offset: u64, _: usize) -> Blocks {
         let segments = self.clone();
-        let mut skip = from.offset() as usize;
+        let mut skip = offset as usize;
         stream::iter((0..segments.len()).map(move |index| {
             let skipped = skip.min(segments[index].len());
             skip -= skipped;
@@ -69,10 +74,11 @@ impl FileSource {
     /// Blocks.
     pub(crate) fn read_block(&self, offset: u64, len: usize, buffers: &Buffers) -> Result<Bytes, Error> {
         let mut block = buffers.take(len);
-        system::read_exact_at(&self.file, block.resize(len), offset).map_err(|error| match error.kind() {
+        system::read_exact_at(&self.file, block.room(len), offset).map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof => Error::SourceChanged,
             _ => Error::Source(error),
         })?;
+        block.advance(len);
         // After every block, since blocks are read ahead in any order.
         if self.stamp.is_some() && self.stamp != Some(Stamp::of(&self.file).map_err(Error::Source)?) {
             return Err(Error::SourceChanged);
@@ -82,10 +88,10 @@ impl FileSource {
 }
 
 impl Source for FileSource {
-    fn read(&self, from: Hasher, piece_size: usize) -> Blocks {
+    fn read(&self, offset: u64, piece_size: usize) -> Blocks {
         let block_size = Self::block_size(piece_size);
         let (source, buffers) = (self.clone(), Buffers::shared());
-        stream::iter((from.offset()..self.size).step_by(block_size))
+        stream::iter((offset..self.size).step_by(block_size))
             .map(move |offset| {
                 let (source, buffers) = (source.clone(), buffers.clone());
                 let len = (source.size - offset).min(block_size as u64) as usize;

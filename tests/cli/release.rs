@@ -47,7 +47,13 @@ fn one_way_transfer_works_in_each_form() {
 #[ignore = "needs git and the repository's history"]
 fn push_and_pull_work_in_each_form() {
     for [client, program] in pairs() {
-        for flags in ["", "--compress", "--max-message-size 1k", "--max-message-size 300k --compress"] {
+        for flags in [
+            "",
+            "--compress",
+            "--max-message-size 1k",
+            "--max-message-size 300k --compress",
+            "--max-message-size 1048704",
+        ] {
             let (folder, digest) = input();
             let _server = server(program, folder.path());
             let exec = format!("--exec '{program} serve --stdio --store other'");
@@ -96,4 +102,14 @@ fn both_pack_one_digest_and_unpack_each_others_archives() {
         succeeds(shell(tempfile::tempdir().unwrap().path(), &script))
     });
     assert_eq!(digests[0], digests[1]);
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn a_server_that_allows_just_the_default_piece_takes_it() {
+    for [client, server] in pairs() {
+        let (folder, _) = input();
+        let exec = format!("'{server} serve --stdio --store st --max-message-size {}'", MIB + 128);
+        succeeds(shell(folder.path(), &format!("{client} push in --retries 0 --exec {exec}")));
+    }
 }

@@ -269,3 +269,31 @@ async fn a_link_too_slow_for_one_piece_in_a_stall_timeout_survives() {
         run_init(&mut Session::connect(near, Config::new()), Init::new("").modules(upload(&data).await)).await;
     assert!(bytes_of(done.unwrap().modules()) == data);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_sends_checkpoints_when_asked_and_reads_those_that_come() {
+    let (init, mut sent) = (Init::new("").modules(upload(&noise(1, 3 * MIB)).await), Vec::new());
+    let mut session = Session::open(&mut sent, saying(vec![]), Config::new())
+        .send_checkpoints(true)
+        .cancel_timeout(Duration::from_secs(1));
+    assert!(session.init(init, drop, async {}).await.is_err());
+    drop(session);
+    let mut damaged = sent[3].to_vec();
+    damaged[100] ^= 1;
+    assert_fails(
+        serve(Echo::default(), &[&sent[0], &sent[1], &sent[2], &damaged.into()]).await.1,
+        "piece 0 is damaged",
+    );
+
+    let returned = upload(&noise(1, 5 * MIB)).await;
+    let first_piece = async |server: Server| {
+        let (mut sent, result) = (Vec::new(), InitResult::new().modules(returned.clone()));
+        let end = futures::stream::once(sleep(Duration::from_secs(1))).filter_map(|()| async { None });
+        server
+            .serve(&mut sent, saying(vec![CONFIG, INIT]).take(2).chain(end), Doing(|_| async { result.clone() }))
+            .await
+            .unwrap();
+        sent[1].len()
+    };
+    assert!(first_piece(Server::new().send_checkpoints(true)).await > first_piece(Server::new()).await + 32 * 32);
+}

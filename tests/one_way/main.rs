@@ -1,6 +1,7 @@
 //! The core and one-way transfer, through the public API.
 
 mod bad_input;
+mod inner_checkpoints;
 mod options;
 mod properties;
 mod sources;

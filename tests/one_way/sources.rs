@@ -60,7 +60,7 @@ async fn a_smaller_cap_later_keeps_the_checkpoints_on_recorded_boundaries() {
     assert!(frames.iter().all(|frame| frame.encoded_len() <= 32 * KIB));
     let marked: Vec<_> =
         frames[1..].iter().map(piece).filter(|piece| piece.checkpoint().is_some()).map(|piece| piece.index()).collect();
-    assert_eq!(marked, [63, 127]);
+    assert_eq!(marked, (3..128).step_by(4).collect::<Vec<_>>());
     assert_eq!(receive(frames).await.unwrap().to_bytes(), data);
 }
 

@@ -145,3 +145,28 @@ async fn the_servers_stall_and_busy_timeouts_each_end_their_own_wait() {
     assert!(matches!(served, Err(Error::Stalled { .. })) && refusal(sent).0 == Reason::Interrupted);
     assert_eq!(start.elapsed().as_secs(), 90);
 }
+
+#[tokio::test]
+async fn pushes_and_pulls_carry_the_checkpoints_that_fit_the_receivers_limit() {
+    let place = Place::folder();
+    let (store, upload) = (place.open().await, Upload::from_bytes(noise(1, 2 * MIB + 1)).await.unwrap());
+    for (limit, inner) in [(MIB + 128, 0), (4 * MIB, 15)] {
+        let (limits, seen) = (Limits::default().max_message_size(limit), std::sync::Mutex::new(Vec::new()));
+        let note = |frame: &Frame| {
+            seen.lock()
+                .unwrap()
+                .extend(RawPiece::of(frame).map(|piece| (piece.checkpoint.len(), piece.inner.len() / 32)))
+        };
+        let (mut sink, mut stream) = connect(&Server::new().limits(limits.clone()), &store);
+        let noting = futures::SinkExt::with(&mut sink, |frame| (note(&frame), ready(Ok::<_, Error>(frame))).1);
+        Sender::new().send(noting, &mut stream, &upload).await.unwrap();
+        let stream = futures::TryStreamExt::inspect_ok(stream, note);
+        Receiver::new()
+            .limits(limits)
+            .pull(sink, stream, upload.digest(), place.folder.path().join(limit.to_string()))
+            .await
+            .unwrap();
+        assert_eq!(*seen.lock().unwrap(), [(32, inner), (32, inner), (0, 0)].repeat(2));
+        store.remove(upload.digest()).await.unwrap();
+    }
+}

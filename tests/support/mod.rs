@@ -85,3 +85,36 @@ pub fn set_modified(path: &Path, time: std::time::SystemTime) {
     std::os::windows::fs::OpenOptionsExt::access_mode(&mut options, 0x100);
     options.read(true).open(path).unwrap().set_modified(time).unwrap();
 }
+
+/// A piece as it travels, so that a test can see and change its inner checkpoints.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct RawPiece {
+    #[prost(bytes = "vec", tag = "1")]
+    pub data: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    pub hash: Vec<u8>,
+    #[prost(int32, tag = "3")]
+    pub index: i32,
+    #[prost(bytes = "vec", tag = "1001")]
+    pub checkpoint: Vec<u8>,
+    #[prost(bytes = "vec", tag = "1002")]
+    pub inner: Vec<u8>,
+    #[prost(uint32, tag = "1003")]
+    pub spacing: u32,
+}
+
+#[derive(prost::Message)]
+struct RawFrame {
+    #[prost(message, optional, tag = "2")]
+    piece: Option<RawPiece>,
+}
+
+impl RawPiece {
+    pub fn of(frame: &hashfirst::Frame) -> Option<Self> {
+        <RawFrame as prost::Message>::decode(frame.encode()).unwrap().piece
+    }
+
+    pub fn into_frame(self) -> Result<hashfirst::Frame, hashfirst::ProtocolError> {
+        hashfirst::Frame::decode(prost::Message::encode_to_vec(&RawFrame { piece: Some(self) }))
+    }
+}

@@ -112,8 +112,7 @@ impl Blocking {
 
 impl AsyncRead for Blocking {
     fn poll_read(mut self: Pin<&mut Self>, _: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        // The space is zeroed for each call, so little more is offered than a call will fill.
-        let space = buffer.initialize_unfilled_to(buffer.remaining().min(256 << 10));
+        let space = buffer.initialize_unfilled();
         self.retry(false, |mut file| io::Read::read(&mut file, space)).map_ok(|len| buffer.advance(len))
     }
 }

@@ -9,12 +9,13 @@ fn offer() -> Offer {
         header: DataUpload::new(UploadType::UNKNOWN, &[1; 32], 200, 4).unwrap(),
         piece_size: 64,
         id: 9,
+        inner_checkpoints_size: 0,
         zstd: false,
     }
 }
 
 fn accept(offset: u64, window: u64) -> Accept {
-    Accept { offset, state: State::INITIAL, window, zstd: false }
+    Accept { offset, state: State::INITIAL, window, zstd: false, inner_checkpoints: false }
 }
 
 fn piece(index: i32, len: usize) -> ChunkPiece {

@@ -1,8 +1,15 @@
-use crate::protocol::{Accept, ChunkPiece, Control, Frame, Limits, MESSAGE_OVERHEAD, Offer, ProtocolError, TwoWay};
+use crate::protocol::{
+    Accept, ChunkPiece, Control, Frame, Limit, Limits, MESSAGE_OVERHEAD, Offer, ProtocolError, TwoWay,
+};
 
 /// Refuses, before any data moves, an offer whose pieces could pass the message limit.
 pub(crate) fn check_offer(offer: &Offer, limits: &Limits) -> Result<(), ProtocolError> {
     limits.check_message(offer.piece_len(0) as usize + MESSAGE_OVERHEAD)
+}
+
+pub(crate) fn has_room_for_inner_checkpoints(offer: &Offer, limits: &Limits) -> bool {
+    let longest = offer.piece_len(0) + MESSAGE_OVERHEAD as u64 + u64::from(offer.inner_checkpoints_size);
+    limits.check(Limit::MessageSize, longest).is_ok()
 }
 
 /// The receiver, from its `Accept` to the sender's `Start`.
