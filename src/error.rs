@@ -5,6 +5,7 @@ use std::{
 };
 
 use crate::{
+    disk::is_out_of_descriptors,
     protocol::{Digest, Limit, ProtocolError, Reason, Refusal},
     runtime::{self, Halt},
 };
@@ -109,6 +110,7 @@ impl Error {
             Self::Refused(refusal) | Self::Declined(refusal) => refusal.is_retryable(),
             Self::Transport(_) | Self::Disconnected | Self::Stalled { .. } => true,
             Self::Backend { retryable, .. } => *retryable,
+            Self::Source(error) | Self::Destination(error) if is_out_of_descriptors(error) => true,
             Self::Destination(error) => error.kind() == io::ErrorKind::Interrupted,
             Self::Canceled
             | Self::Panicked { .. }
@@ -157,6 +159,12 @@ impl Error {
             Self::SpoolFull { max } => Refusal::new(Reason::TooLarge, "").with_limit(*max),
             Self::Destination(error) if error.kind() == io::ErrorKind::Interrupted => {
                 Refusal::new(Reason::Interrupted, "the partial was removed or taken over")
+            }
+            Self::Source(error) | Self::Destination(error) if is_out_of_descriptors(error) => {
+                Refusal::new(Reason::Unavailable, "too many open files")
+            }
+            Self::Destination(error) if error.kind() == io::ErrorKind::StorageFull => {
+                Refusal::new(Reason::Storage, "no space is left on the disk")
             }
             Self::Source(error) | Self::Destination(error) => Refusal::new(Reason::Storage, error.kind()),
             Self::Backend { retryable: true, .. } => Refusal::new(Reason::Unavailable, self),

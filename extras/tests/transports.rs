@@ -16,10 +16,17 @@ mod websocket;
 
 use std::{process::Stdio, time::Duration};
 
-use futures::{SinkExt, StreamExt, TryStreamExt, channel::mpsc, stream};
+use futures::{
+    SinkExt, StreamExt, TryStreamExt,
+    channel::mpsc,
+    future::{join_all, try_join_all},
+    stream,
+};
 use hashfirst::{
     Error, Split, Upload, UploadOptions,
     resumable::{Receiver, Sender},
+    store::{Server, Store},
+    transport::{Channels, Role, multiplex},
 };
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -127,4 +134,62 @@ async fn nats_loses_nothing_to_a_slow_receiver() {
     let (near, far) = open().await;
     let (_, payload) = tokio::try_join!(hashfirst::send(near.0, &small), hashfirst::receive(far.1)).unwrap();
     assert_eq!(payload.digest(), small.digest());
+}
+
+/// Ten jobs want three payloads of a server, through a cache, on the one session.
+async fn fetch_through_channels(client: Channels, serve: impl AsyncFnOnce(&Store) -> Result<(), Error>) {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, cache) = (
+        Store::open(folder.path().join("store")).await.unwrap(),
+        Store::open(folder.path().join("cache")).await.unwrap(),
+    );
+    let payloads = [noise(1, 5 * MIB), noise(2, KIB), noise(3, 3 * MIB)];
+    let jobs = async {
+        let client = client;
+        let pushes = payloads.iter().map(async |data| {
+            Sender::new().send_with_retry(|| client.open(), &Upload::from_bytes(data.clone()).await?).await
+        });
+        try_join_all(pushes).await.unwrap();
+        let fetches = payloads.iter().cycle().take(10).map(async |data| {
+            assert!(cache.fetch(sha256(data), || client.open()).await.unwrap().to_bytes().await.unwrap() == *data);
+        });
+        join_all(fetches).await;
+    };
+    tokio::select! {
+        () = jobs => {}
+        served = serve(&store) => panic!("{served:?}"),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_grpc_session_carries_many_transfers_in_channels() {
+    let (sessions, mut accepted) = mpsc::unbounded();
+    let address = grpc::generated::listen(move |inbound| {
+        let (replies, outbound) = mpsc::channel(1);
+        sessions.unbounded_send((replies, inbound)).unwrap();
+        outbound.map(Ok)
+    });
+    let (requests, outbound) = mpsc::channel(1);
+    let answers = grpc::generated::call(address, outbound).await.unwrap();
+    let client = multiplex(grpc::sink(requests), grpc::frames(answers, drop), Role::Client);
+    let (replies, inbound) = accepted.next().await.unwrap();
+    let serve = async |store: &Store| {
+        Server::new().serve(grpc::sink(replies), grpc::frames(inbound, drop), store, |_| async { true }).await
+    };
+    fetch_through_channels(client, serve).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_websocket_carries_many_transfers_in_channels() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+    let far = listener.accept().await.unwrap().0;
+    let ((near, _), far) = tokio::try_join!(
+        tokio_tungstenite::client_async("ws://127.0.0.1/", near),
+        tokio_tungstenite::accept_async(far)
+    )
+    .unwrap();
+    let (near, far) = (websocket::frames(near), websocket::frames(far));
+    let serve = async |store: &Store| Server::new().serve(far.0, far.1, store, |_| async { true }).await;
+    fetch_through_channels(multiplex(near.0, near.1, Role::Client), serve).await;
 }

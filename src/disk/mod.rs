@@ -6,6 +6,7 @@ mod partial;
 mod staged;
 mod stamp;
 pub(crate) mod system;
+mod turn;
 
 use std::{
     fs, io,
@@ -13,10 +14,14 @@ use std::{
 };
 
 use faults::Operation;
-pub(crate) use partial::{Claim, Partial};
+pub(crate) use partial::{Claim, Partial, remove_strays};
 pub(crate) use staged::Staged;
 pub(crate) use stamp::Stamp;
 use system::Access;
+pub(crate) use turn::Turn;
+
+/// Begins the name of every file of ours that is not a payload.
+const TEMPORARY_PREFIX: &str = ".hashfirst-";
 
 /// A name that a file can be published under.
 #[derive(Debug, Clone)]
@@ -90,6 +95,12 @@ pub(crate) fn if_exists<T>(result: io::Result<T>) -> io::Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Whether the process or the system has no file descriptor left, which will pass.
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    let named = error.get_ref().and_then(|inner| inner.downcast_ref::<PathError>());
+    system::is_out_of_descriptors(named.map_or(error, |named| &named.source))
 }
 
 /// Names the path in an I/O error, and keeps its kind.

@@ -7,16 +7,15 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use super::{
-    AtPath, Staged, if_exists, random_id,
+    AtPath, Staged, TEMPORARY_PREFIX, Turn, if_exists, random_id,
     system::{self, Access},
 };
 use crate::protocol::{Digest, Offer, TransferId};
 
-const PREFIX: &str = ".hashfirst-";
 const SUFFIX: &str = ".partial";
 
 /// `.hashfirst-<digest>-<size>-<transfer id>-<attempt>.partial`
@@ -35,7 +34,7 @@ impl Partial {
     /// Only this user's own: another could go on writing to a file after it has been verified.
     pub(crate) fn list(folder: &Path) -> io::Result<Vec<Self>> {
         let mut partials = Vec::new();
-        for entry in fs::read_dir(folder).at(folder)? {
+        for entry in if_exists(fs::read_dir(folder)).at(folder)?.into_iter().flatten() {
             partials.extend(Self::inspect(&entry.at(folder)?));
         }
         Ok(partials)
@@ -43,7 +42,7 @@ impl Partial {
 
     fn inspect(entry: &fs::DirEntry) -> Option<Self> {
         let name = entry.file_name();
-        let mut fields = name.to_str()?.strip_prefix(PREFIX)?.strip_suffix(SUFFIX)?.split('-');
+        let mut fields = name.to_str()?.strip_prefix(TEMPORARY_PREFIX)?.strip_suffix(SUFFIX)?.split('-');
         let (digest, size) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         let id = TransferId::from_str_radix(fields.next()?, 16).ok()?;
         // Not the entry's own metadata, which on Windows lags behind a file that is open.
@@ -63,9 +62,14 @@ impl Partial {
         system::try_hold(&self.path).inspect(system::release).is_none()
     }
 
+    /// Whether it has become a payload, or is about to.
+    pub(crate) fn is_whole_or_gone(&self) -> bool {
+        !fs::metadata(&self.path).is_ok_and(|found| found.len() < self.size)
+    }
+
     /// Whether it was idle, and so has been removed.
     pub(crate) fn remove_if_idle(&self) -> bool {
-        system::try_hold(&self.path).is_some_and(|_held| fs::remove_file(&self.path).is_ok())
+        remove_if_idle(&self.path)
     }
 
     /// Once a payload is stored, its idle partials are of no use. Best effort.
@@ -74,6 +78,51 @@ impl Partial {
             partial.remove_if_idle();
         }
     }
+}
+
+fn remove_if_idle(path: &Path) -> bool {
+    system::try_hold(path).is_some_and(|_held| fs::remove_file(path).is_ok())
+}
+
+/// Removes the temporary files and locks that killed processes left at least `age` ago. Best effort.
+pub(crate) fn remove_strays(folder: &Path, age: Duration) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let name = name.to_str().and_then(|name| name.strip_prefix(TEMPORARY_PREFIX)).unwrap_or_default();
+        let is_old = || {
+            entry
+                .metadata()
+                .and_then(|found| found.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|since| since >= age))
+        };
+        if name.ends_with(Staged::SUFFIX) && is_old() {
+            remove_if_idle(&entry.path());
+        } else if let Some(turn) = name.strip_suffix(Turn::SUFFIX).filter(|_| is_old()) {
+            drop(Turn::try_take(folder, turn));
+        }
+    }
+}
+
+/// Fails unless the disk has room for the rest of `offer`, besides what transfers under way will still write.
+fn check_space(folder: &Path, offer: &Offer, partials: &[Partial]) -> io::Result<()> {
+    let Some(free) = system::free_space(folder) else { return Ok(()) };
+    let (mut needed, mut promised) = (offer.header.size(), 0u64);
+    for partial in partials {
+        let is_same = (partial.digest, partial.size) == (offer.header.digest(), offer.header.size());
+        match (is_same, partial.is_live()) {
+            (true, false) => needed = needed.min(partial.size.saturating_sub(partial.len)),
+            (_, true) if partial.id != offer.id => {
+                promised = promised.saturating_add(partial.size.saturating_sub(partial.len))
+            }
+            _ => {}
+        }
+    }
+    let room = free.saturating_sub(promised);
+    if needed > room {
+        let message = format!("no space: {needed} bytes are needed, and {room} are free");
+        return Err(io::Error::new(io::ErrorKind::StorageFull, message)).at(folder);
+    }
+    Ok(())
 }
 
 /// A partial that one attempt holds.
@@ -88,9 +137,13 @@ impl Claim {
     pub(crate) fn new(folder: &Path, offer: &Offer, access: Option<Access>) -> io::Result<Self> {
         let (digest, size) = (offer.header.digest(), offer.header.size());
         // Every attempt has a name of its own, so that an older one cannot publish its file.
-        let path =
-            folder.join(format!("{PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}", offer.id, random_id()? as u64));
+        let path = folder.join(format!(
+            "{TEMPORARY_PREFIX}{digest}-{size}-{:032x}-{:016x}{SUFFIX}",
+            offer.id,
+            random_id()? as u64
+        ));
         let mut partials = Partial::list(folder)?;
+        check_space(folder, offer, &partials)?;
         partials.retain(|partial| (partial.digest, partial.size) == (digest, size));
         partials.sort_by_key(|partial| Reverse(partial.len));
 

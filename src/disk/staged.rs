@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    AtPath, Target, faults,
+    AtPath, TEMPORARY_PREFIX, Target, faults,
     faults::Operation,
     rename, sync_folder,
     system::{self, Access},
@@ -28,6 +28,8 @@ pub(crate) struct Staged {
 }
 
 impl Staged {
+    pub(super) const SUFFIX: &str = ".tmp";
+
     /// Creates a file beside `target`, no easier to read than the one that it will replace.
     pub(crate) fn beside(target: &Target) -> io::Result<Self> {
         Self::create(target.folder(), target.access()?)
@@ -35,8 +37,8 @@ impl Staged {
 
     pub(super) fn create(folder: &Path, access: Option<Access>) -> io::Result<Self> {
         let (file, path) = tempfile::Builder::new()
-            .prefix(".hashfirst-")
-            .suffix(".tmp")
+            .prefix(TEMPORARY_PREFIX)
+            .suffix(Self::SUFFIX)
             .rand_bytes(12)
             .make_in(folder, |path| system::create_new(path, access))
             .and_then(|named| Ok(named.keep()?))
@@ -64,8 +66,13 @@ impl Staged {
     pub(crate) fn append(&mut self, data: &[u8]) -> io::Result<()> {
         self.check_whole()?;
         self.broken = true;
-        faults::check(Operation::Write, &self.path)?;
-        system::write_all_at(&self.file, data, self.len).at(&self.path)?;
+        let written =
+            faults::check(Operation::Write, &self.path).and_then(|()| system::write_all_at(&self.file, data, self.len));
+        // Keeping it would keep the disk full.
+        self.keep &= !written
+            .as_ref()
+            .is_err_and(|error| matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded));
+        written.at(&self.path)?;
         self.broken = false;
         self.len += data.len() as u64;
         if self.len - self.written_back >= WRITE_BEHIND {

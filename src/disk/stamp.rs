@@ -12,6 +12,11 @@ pub(crate) struct Stamp {
 }
 
 impl Stamp {
+    /// Whether only a chmod, a link, a rename or an edit with a false date can lie between the two.
+    pub(crate) fn looks_unedited(&self, later: &Self) -> bool {
+        (self.size, self.modified) == (later.size, later.modified)
+    }
+
     pub(crate) fn of(file: &File) -> io::Result<Self> {
         let found = file.metadata()?;
         Ok(Self { size: found.len(), modified: found.modified().ok(), changed: system::change_time(&found) })

@@ -129,6 +129,10 @@ pub enum ProtocolError {
     #[error("the peer speaks two-way version {actual}, and this side speaks {supported}")]
     #[non_exhaustive]
     UnsupportedVersion { supported: u32, actual: u32 },
+    /// The peer has refused [channels](crate::transport::multiplex), or has not `answered` in time.
+    #[error("the peer does not speak channels{}", if *answered { "" } else { ", or has not answered" })]
+    #[non_exhaustive]
+    NoChannels { answered: bool },
 }
 
 impl ProtocolError {
@@ -137,6 +141,7 @@ impl ProtocolError {
         matches!(
             self,
             Self::NoHeader
+                | Self::NoChannels { answered: false }
                 | Self::Truncated { .. }
                 | Self::TruncatedMessage { .. }
                 | Self::OutOfOrder { .. }

@@ -238,12 +238,22 @@ impl Frame {
     /// The frame as a message within `limits`. A piece gives up its inner checkpoints to fit.
     pub(crate) fn within(mut self, limits: &Limits) -> Result<Self, ProtocolError> {
         if limits.check_message(self.encoded_len()).is_err() {
-            if let Self::Piece(piece) = &mut self {
-                piece.inner = None;
-            }
+            self.drop_inner_checkpoints();
             limits.check_message(self.encoded_len())?;
         }
         Ok(self)
+    }
+
+    fn drop_inner_checkpoints(&mut self) {
+        match self {
+            Self::Piece(piece) | Self::TwoWay(TwoWay(Control::Compressed(piece))) => piece.inner = None,
+            Self::TwoWay(TwoWay(Control::InChannel(_, frame))) => frame.drop_inner_checkpoints(),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn in_channel(self, id: u32) -> Self {
+        Control::InChannel(id, Box::new(self)).into()
     }
 
     /// The encoding in three parts, of which the middle one is a piece's data, uncopied.
@@ -252,6 +262,12 @@ impl Frame {
             Self::Piece(piece) if !piece.data.is_empty() => (wire::PIECE_TAG, piece.to_wire()),
             Self::TwoWay(TwoWay(Control::Compressed(piece))) if !piece.data.is_empty() => {
                 (wire::COMPRESSED_PIECE_TAG, piece.to_wire())
+            }
+            Self::TwoWay(TwoWay(Control::InChannel(id, frame))) => {
+                let [head, data, tail] = frame.encode_parts();
+                let mut tail = tail.to_vec();
+                prost::encoding::uint32::encode(wire::CHANNEL_TAG, id, &mut tail);
+                return [head, data, tail.into()];
             }
             _ => return [self.encode(), Bytes::new(), Bytes::new()],
         };
@@ -265,22 +281,27 @@ impl Frame {
     }
 
     pub(crate) fn from_wire(frame: wire::FileUpload, message_len: usize) -> Result<Self, ProtocolError> {
-        Ok(match frame.member.ok_or(ProtocolError::EmptyMessage)? {
+        let plain = match frame.member.ok_or(ProtocolError::EmptyMessage)? {
             Member::DataUpload(header) => Self::Header(DataUpload::from_wire(&header)?),
             Member::ChunkPiece(piece) => Self::Piece(ChunkPiece::from_wire(piece, message_len)?),
             Member::Error(failure) => Self::Failed(plain_text(&failure.error)),
             other => Control::from_wire(other, message_len)?.into(),
-        })
+        };
+        Ok(if frame.channel == 0 { plain } else { plain.in_channel(frame.channel) })
     }
 
     pub(crate) fn to_wire(&self) -> wire::FileUpload {
-        let member = match self {
+        let channel = if let Self::TwoWay(TwoWay(Control::InChannel(id, _))) = self { *id } else { 0 };
+        wire::FileUpload { member: Some(self.member()), channel }
+    }
+
+    pub(super) fn member(&self) -> Member {
+        match self {
             Self::Header(header) => Member::DataUpload(header.to_wire()),
             Self::Piece(piece) => Member::ChunkPiece(piece.to_wire()),
             Self::Failed(reason) => Member::Error(wire::FailedFile { error: reason.clone() }),
             Self::TwoWay(TwoWay(control)) => control.to_wire(),
-        };
-        wire::FileUpload { member: Some(member) }
+        }
     }
 
     /// The error for this frame where `expected` should have come.

@@ -2,6 +2,7 @@
 
 mod assembly;
 mod builder;
+mod channel;
 mod checkpoints;
 mod digest;
 mod error;
@@ -22,6 +23,7 @@ mod tests;
 
 pub(crate) use assembly::{Assembly, Verified};
 pub use builder::DataBuilder;
+pub(crate) use channel::{Hello, Signal};
 pub(crate) use checkpoints::{Checkpoints, Indexer, InnerCheckpoints};
 pub use digest::{Digest, ParseDigestError};
 pub use error::ProtocolError;

@@ -5,13 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{
-    ChunkPiece, DataUpload, Digest, Frame, Layout, ProtocolError, Refusal, State, hasher::HASH_BLOCK, wire,
-    wire::Member,
+    ChunkPiece, DataUpload, Digest, Frame, Hello, Layout, ProtocolError, Refusal, Signal, State, hasher::HASH_BLOCK,
+    wire, wire::Member,
 };
 
 const VERSION: u32 = 1;
 
-/// A message of [two-way transfer](crate::resumable). Carry it as it is.
+/// A message of [two-way transfer](crate::resumable) or of [channels](crate::transport::multiplex). Carry it as it is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TwoWay(pub(crate) Control);
 
@@ -19,13 +19,25 @@ pub struct TwoWay(pub(crate) Control);
 pub(crate) enum Control {
     Offer(Offer),
     Accept(Accept),
-    Start { offset: u64 },
+    Start {
+        offset: u64,
+    },
     Compressed(ChunkPiece),
-    Grant { consumed: u64, limit: u64 },
-    Receipt { digest: Digest, already_present: bool },
+    Grant {
+        consumed: u64,
+        limit: u64,
+    },
+    Receipt {
+        digest: Digest,
+        already_present: bool,
+    },
     Refusal(Refusal),
     Busy,
     Pull(Pull),
+    Hello(Hello),
+    Signal(Signal),
+    /// A frame of the channel with this id, which is not 0. It is never such a frame itself.
+    InChannel(u32, Box<Frame>),
 }
 
 /// Names one transfer across its attempts.
@@ -77,6 +89,7 @@ impl Control {
             Self::Refusal(_) => "a refusal",
             Self::Busy => "a busy signal",
             Self::Pull(_) => "a pull",
+            Self::Hello(_) | Self::Signal(_) | Self::InChannel(..) => "a message of channels",
         }
     }
 
@@ -107,6 +120,8 @@ impl Control {
                     zstd: pull.zstd,
                 })
             }
+            Member::Hello(hello) => Self::Hello(Hello::from_wire(hello)),
+            Member::Signal(signal) => Self::Signal(Signal::from_wire(&signal)?),
             Member::DataUpload(_) | Member::ChunkPiece(_) | Member::Error(_) => {
                 return Err(ProtocolError::EmptyMessage);
             }
@@ -138,6 +153,9 @@ impl Control {
             }
             Self::Refusal(ref refusal) => Member::Refusal(refusal.to_wire()),
             Self::Busy => Member::Busy(()),
+            Self::Hello(hello) => Member::Hello(hello.to_wire()),
+            Self::Signal(signal) => Member::Signal(signal.to_wire()),
+            Self::InChannel(_, ref frame) => frame.member(),
             Self::Pull(pull) => Member::Pull(wire::Pull {
                 version: VERSION,
                 digest: pull.digest.to_wire(),

@@ -39,10 +39,13 @@ pub(crate) struct FailedFile {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct FileUpload {
-    #[prost(oneof = "Member", tags = "1, 2, 3, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009")]
+    #[prost(oneof = "Member", tags = "1, 2, 3, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009, 1010, 1011")]
     pub(crate) member: Option<Member>,
+    #[prost(uint32, tag = "1100")]
+    pub(crate) channel: u32,
 }
 
+pub(super) const CHANNEL_TAG: u32 = 1100;
 pub(super) const PIECE_TAG: u32 = 2;
 pub(super) const COMPRESSED_PIECE_TAG: u32 = 1004;
 
@@ -72,6 +75,10 @@ pub(crate) enum Member {
     Busy(()),
     #[prost(message, tag = "1009")]
     Pull(Pull),
+    #[prost(message, tag = "1010")]
+    Hello(Hello),
+    #[prost(message, tag = "1011")]
+    Signal(Signal),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -148,4 +155,24 @@ pub(crate) struct Pull {
     pub(crate) wait_millis: u64,
     #[prost(bool, tag = "5")]
     pub(crate) zstd: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Hello {
+    #[prost(bool, tag = "1")]
+    pub(crate) is_server: bool,
+    #[prost(uint32, tag = "2")]
+    pub(crate) max_channels: u32,
+    #[prost(uint64, tag = "3")]
+    pub(crate) window: u64,
+    #[prost(uint64, tag = "4")]
+    pub(crate) max_message_size: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Signal {
+    #[prost(int32, tag = "1")]
+    pub(crate) kind: i32,
+    #[prost(uint64, tag = "2")]
+    pub(crate) consumed: u64,
 }

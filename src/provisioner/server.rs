@@ -3,7 +3,7 @@
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt, stream};
+use futures::{Sink, Stream, stream};
 use prost::{Message, encoding::encoded_len_varint};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -176,7 +176,7 @@ where
 
         match modules.filter(|_| !omit) {
             Some(upload) if inline_len(&complete, upload.size()) <= MAX_MESSAGE_SIZE as u64 => {
-                match read_whole(&upload).await {
+                match upload.to_bytes().await.map_err(Error::from) {
                     Ok(bytes) => {
                         // Coder's runner ignores a hash here, and ours checks it. It must not move Coder's threshold.
                         complete.module_files_hash = upload.digest().to_wire();
@@ -323,15 +323,4 @@ fn expect_cancel(message: &Bytes) -> Result<(), Error> {
 pub(super) fn inline_len(complete: &wire::InitComplete, size: u64) -> u64 {
     let field = |len: u64| 1 + encoded_len_varint(len) as u64 + len;
     field(complete.encoded_len() as u64 + if size == 0 { 0 } else { field(size) })
-}
-
-async fn read_whole(upload: &Upload) -> Result<Bytes, Error> {
-    let mut whole = Vec::with_capacity(upload.size() as usize);
-    let mut frames = upload.try_frames();
-    while let Some(frame) = frames.try_next().await? {
-        if let Frame::Piece(piece) = frame {
-            whole.extend_from_slice(piece.data());
-        }
-    }
-    Ok(whole.into())
 }

@@ -39,7 +39,11 @@ macro_rules! messages {
 
 macro_rules! oneofs {
     ($($type:ty { $($key:literal => $variant:path),* })*) => {
-        from_json!($($type = |json| Self { member: None$(.or(json.get($key).map(FromJson::from_json).map($variant)))* };)*);
+        from_json!($($type = |json| {
+let mut message = Self::default();
+message.member = None$(.or(json.get($key).map(FromJson::from_json).map($variant)))*;
+message
+};)*);
     };
 }
 

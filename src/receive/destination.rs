@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{FutureExt, future::BoxFuture};
+use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 
 use crate::{
     disk::{Staged, Target},
@@ -98,14 +98,19 @@ impl<T> FileDestination<T> {
 }
 
 impl FileDestination<VerifiedFile> {
-    pub(crate) fn create(path: &Path) -> Task<Self> {
-        let path = path.to_owned();
-        blocking(move || {
-            let target = Target::resolve(&path).map_err(Error::Destination)?;
-            let staged = Staged::beside(&target).map_err(Error::Destination)?;
-            Ok(Self::new(staged, |staged, verified| blocking(move || VerifiedFile::publish(staged, verified, &target))))
-        })
+    pub(crate) async fn create(path: &Path) -> Result<Self, Error> {
+        let (target, staged) = stage(path).await?;
+        Ok(Self::new(staged, |staged, verified| blocking(move || VerifiedFile::publish(staged, verified, &target))))
     }
+}
+
+fn stage(path: &Path) -> Task<(Target, Staged)> {
+    let path = path.to_owned();
+    blocking(move || {
+        Target::resolve(&path)
+            .and_then(|target| Ok((target.clone(), Staged::beside(&target)?)))
+            .map_err(Error::Destination)
+    })
 }
 
 impl<T: 'static> Destination for FileDestination<T> {
@@ -163,8 +168,13 @@ pub struct VerifiedFile {
 }
 
 impl VerifiedFile {
-    pub(crate) fn new(target: &Target, header: DataUpload, checkpoints: Checkpoints, source: FileSource) -> Self {
-        Self { path: target.path().to_owned(), header, checkpoints: Arc::new(checkpoints), source }
+    pub(crate) fn new(
+        target: &Target,
+        header: DataUpload,
+        checkpoints: impl Into<Arc<Checkpoints>>,
+        source: FileSource,
+    ) -> Self {
+        Self { path: target.path().to_owned(), header, checkpoints: checkpoints.into(), source }
     }
 
     /// Blocks.
@@ -191,6 +201,33 @@ impl VerifiedFile {
     /// Its size in bytes.
     pub fn size(&self) -> u64 {
         self.header.size()
+    }
+}
+
+impl Upload {
+    /// Copies it into a file, which appears at `path` only when it is verified and synced.
+    ///
+    /// # Errors
+    ///
+    /// If the source fails, has changed or is damaged, or the file cannot be written.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the file is either published whole or removed in the background.
+    pub async fn to_file(&self, path: impl AsRef<Path>) -> Result<VerifiedFile, Error> {
+        let (target, staged) = stage(path.as_ref()).await?;
+        let (header, checkpoints, lane) =
+            (self.header(), self.layout.checkpoints.clone(), StagedLane(Lane::new(Some(staged))));
+        let writes = self.stream().map_ok(|data| lane.with_file(move |staged| staged.append(&data)));
+        if let Err(error) = writes.try_buffered(2).try_collect::<()>().await {
+            lane.close().await?;
+            return Err(error);
+        }
+        let publish = move |staged: &mut Option<Staged>| {
+            let file = staged.take().ok_or(Error::Canceled)?.publish(&target).and_then(FileSource::watched);
+            Ok(VerifiedFile::new(&target, header, checkpoints, file.map_err(Error::Destination)?))
+        };
+        lane.0.submit(publish).await
     }
 }
 

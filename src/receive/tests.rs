@@ -96,3 +96,12 @@ async fn feeds_that_are_dropped_again_and_again_stay_within_the_memory_bound() {
     }
     intake.finish().await.unwrap();
 }
+
+#[cfg(unix)]
+#[test]
+fn running_out_of_descriptors_is_retryable_and_named() {
+    let cause = crate::disk::AtPath::<()>::at(Err(rustix::io::Errno::MFILE.into()), "partials".as_ref());
+    let error = Error::Destination(cause.unwrap_err());
+    assert!(error.is_retryable());
+    assert_eq!(error.refusal().unwrap().to_string(), "unavailable: too many open files");
+}

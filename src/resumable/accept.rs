@@ -6,7 +6,7 @@ use futures::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Budget, Conversation, FrameSink, FrameStream, Landing, Outcome, Tally,
+    Budget, Conversation, Landing, Outcome, Tally,
     budget::Lease,
     compression, decide,
     decide::{Arrival, ExpectPieces, ExpectStart},
@@ -16,7 +16,8 @@ use crate::{
     protocol::{Accept, Assembly, ChunkPiece, Control, Frame, Indexer, Limit, Offer, State, TwoWay},
     receive::{Destination, Intake, Terms},
     runtime::blocking,
-    upload::{FileSource, Progress, READ_SIZE, Source, index},
+    transport::{FrameSink, FrameStream},
+    upload::{FileSource, Progress, READ_SIZE, index},
 };
 
 /// The blocks that are being read or hashed at one time, when a partial is hashed again.
@@ -93,10 +94,11 @@ async fn negotiate<T>(
 ) -> Result<(Agreement, Assembly), Error> {
     let piece_size = offer.piece_len(0).max(1);
     let needed = if held.is_some() { piece_size.max(REHASH_MEMORY) } else { piece_size };
+    let needed = if budget.is_negligible(offer.header.size()) { 0 } else { needed.min(offer.header.size()) };
     let mut lease = conversation.busy_with(budget.lease(needed)).await?;
     let mut prefix = Indexer::new(offer.piece_size);
     if let Some(held) = held {
-        let rehashed = async { Ok(index(held.read(0, READ_SIZE), prefix.clone()).await) };
+        let rehashed = async { Ok(index(held.read_to_hash(), prefix.clone()).await) };
         // A partial that cannot be read is as good as none.
         prefix = conversation.busy_with(rehashed).await?.unwrap_or(prefix);
     }

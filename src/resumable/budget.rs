@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{error::Error, protocol::MIB};
@@ -25,13 +26,43 @@ impl Budget {
         Self { bytes: Arc::new(Semaphore::new(total as usize)), total, window, users: Arc::default() }
     }
 
+    /// For a receiver that shares with nobody.
+    pub(super) fn for_one(window: u64) -> Self {
+        Self::new(u64::MAX, window)
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// Whether a payload is so small that it need not queue. All of them together take little.
+    pub(crate) fn is_negligible(&self, size: u64) -> bool {
+        size <= self.total / 1024
+    }
+
+    fn share(&self) -> Self {
+        Self { bytes: self.bytes.clone(), users: self.users.clone(), ..*self }
+    }
+
+    /// Memory that is nice to have: it is there only while three quarters of the budget would stay free.
+    pub(crate) fn spare(&self, bytes: u64) -> Option<Memory> {
+        let left = (self.bytes.available_permits() as u64).checked_sub(bytes)?;
+        (left >= self.total / 4 * 3).then(|| self.bytes.clone().try_acquire_many_owned(bytes as u32).ok())?
+    }
+
     /// Waits, in turn, until `bytes` are free; or the whole budget, if that is less.
+    pub(crate) fn take(&self, bytes: u64) -> impl Future<Output = Result<Memory, Error>> + use<> {
+        self.bytes.clone().acquire_many_owned(bytes.min(self.total) as u32).map_err(|_| Error::Canceled)
+    }
+
+    /// Like `take`, for a window that will grow and shrink.
     pub(crate) async fn lease(&self, bytes: u64) -> Result<Lease, Error> {
-        let budget = Self { bytes: self.bytes.clone(), users: self.users.clone(), ..*self };
-        let permit = self.bytes.clone().acquire_many_owned(bytes.min(self.total) as u32).await;
-        Ok(Lease { budget, permit: permit.map_err(|_| Error::Canceled)? })
+        Ok(Lease { budget: self.share(), permit: self.take(bytes).await? })
     }
 }
+
+/// Part of a budget, until it is dropped.
+pub(crate) type Memory = OwnedSemaphorePermit;
 
 pub(crate) struct Lease {
     budget: Budget,

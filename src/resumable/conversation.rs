@@ -5,27 +5,18 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, TryStream, future::FusedFuture};
+use futures::{FutureExt, future::FusedFuture};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
-    error::{BoxError, Error},
+    error::Error,
     protocol::{Control, Frame, TwoWay},
     runtime::{
         Duplex, FAREWELL_TIMEOUT, STALL_TIMEOUT, Traffic, Watchdog,
         activity::{Direction, or_moved},
     },
+    transport::{FrameSink, FrameStream},
 };
-
-pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
-
-impl<S: Sink<Frame, Error: Into<BoxError>>> FrameSink for S {}
-
-/// It has no type of its own for the error. With one, rustc fails to see that a future is `Send`
-/// when that error is `BoxError`.
-pub(crate) trait FrameStream: TryStream<Ok = Frame, Error: Into<BoxError>> {}
-
-impl<S: TryStream<Ok = Frame, Error: Into<BoxError>>> FrameStream for S {}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Timeouts {
@@ -64,6 +55,11 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
             next_busy: Instant::now(),
             peer_is_streaming: false,
         }
+    }
+
+    /// Hands the session over to something else.
+    pub(crate) fn into_duplex(self) -> Duplex<Si, St, Frame> {
+        self.duplex
     }
 
     pub(crate) fn queue(&mut self, frame: impl Into<Frame>) {

@@ -9,7 +9,7 @@ use crate::{
     protocol::{Indexer, Offer, Payload, Verified},
     receive::{Destination, FileDestination, MemoryDestination, VerifiedFile},
     runtime::{blocking, offload},
-    upload::{FileSource, READ_SIZE, Source, index},
+    upload::{FileSource, index},
 };
 
 pub(crate) enum Landing<T> {
@@ -77,7 +77,7 @@ async fn already_there(target: &Target, offer: Offer) -> Result<Option<VerifiedF
         (source.size() == offer.header.size()).then_some((file, source))
     };
     let Some((file, source)) = offload(open).await? else { return Ok(None) };
-    let indexed = index(source.read(0, READ_SIZE), Indexer::new(offer.piece_size)).await;
+    let indexed = index(source.read_to_hash(), Indexer::new(offer.piece_size)).await;
     let Some(indexer) = indexed.ok().filter(|indexer| indexer.hasher.finish() == offer.header.digest()) else {
         return Ok(None);
     };

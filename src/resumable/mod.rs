@@ -34,6 +34,7 @@ mod compression;
 mod conversation;
 mod decide;
 mod landing;
+mod metered;
 mod offer;
 mod outcome;
 mod receiver;
@@ -45,8 +46,9 @@ mod tests;
 
 pub(crate) use accept::{Policy, accept};
 pub(crate) use budget::{Budget, DEFAULT_WINDOW};
-pub(crate) use conversation::{Conversation, FrameSink, FrameStream, Timeouts};
+pub(crate) use conversation::{Conversation, Timeouts};
 pub(crate) use landing::Landing;
+pub(crate) use metered::Meter;
 pub(crate) use offer::{new_transfer_id, offer};
 pub use outcome::Outcome;
 pub(crate) use outcome::Tally;

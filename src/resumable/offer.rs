@@ -1,15 +1,17 @@
 //! One attempt, on the sender's side.
 
-use futures::{StreamExt, TryStreamExt, future::FusedFuture, stream::BoxStream};
+use futures::{StreamExt, TryStreamExt, future::FusedFuture};
 
 use super::{
-    Conversation, FrameSink, FrameStream, Outcome, Tally, compression, decide,
+    Conversation, Outcome, Tally, compression, decide,
     decide::{Heard, Streaming, Verdict},
+    metered::{self, Meter, Metered},
 };
 use crate::{
     error::Error,
-    protocol::{Control, Frame, Hasher, Offer, TransferId},
+    protocol::{ChunkPiece, Control, Frame, Hasher, Offer, TransferId},
     runtime::blocking,
+    transport::{FrameSink, FrameStream},
     upload::{Progress, Upload},
 };
 
@@ -20,6 +22,7 @@ pub(crate) async fn offer(
     upload: &Upload,
     id: TransferId,
     compress: bool,
+    meter: Option<Meter>,
     tally: &mut Tally<impl FnMut(Progress)>,
 ) -> Result<Outcome, Error> {
     let header = upload.header();
@@ -47,8 +50,12 @@ pub(crate) async fn offer(
     if !accept.inner_checkpoints {
         upload.layout.drop_inner_checkpoints();
     }
-    let mut frames = frames(&upload, if start == own.offset() { own } else { Hasher::default() }, accept.zstd);
+    let at_once = if meter.is_some() { 1 } else { PIECES_COMPRESSED_AT_ONCE };
+    let from = if start == own.offset() { own } else { Hasher::default() };
+    let mut frames = frames(metered::pieces(upload, from, meter), accept.zstd, at_once);
+    let mut leaving = None;
     loop {
+        leaving.take_if(|_| conversation.is_drained());
         let wants_piece = state.may_send() && conversation.is_drained();
         tokio::select! {
             biased;
@@ -62,7 +69,9 @@ pub(crate) async fn offer(
                 None => {}
             },
             frame = frames.try_next(), if wants_piece => {
-                conversation.queue(frame?.ok_or(Error::SourceChanged)?);
+                let (frame, memory) = frame?.ok_or(Error::SourceChanged)?;
+                leaving = memory;
+                conversation.queue(frame);
                 conversation.progress();
                 tally.moved(state.piece_sent());
             }
@@ -70,12 +79,14 @@ pub(crate) async fn offer(
     }
 }
 
-fn frames(upload: &Upload, from: Hasher, compress: bool) -> BoxStream<'static, Result<Frame, Error>> {
-    let pieces = upload.pieces(from);
+fn frames(pieces: Metered<ChunkPiece>, compress: bool, at_once: usize) -> Metered<Frame> {
     if !compress {
-        return pieces.map_ok(Frame::Piece).boxed();
+        return pieces.map_ok(|(piece, memory)| (Frame::Piece(piece), memory)).boxed();
     }
-    pieces.map_ok(|piece| blocking(|| Ok(compression::compress(piece)))).try_buffered(PIECES_COMPRESSED_AT_ONCE).boxed()
+    pieces
+        .map_ok(|(piece, memory)| blocking(|| Ok((compression::compress(piece), memory))))
+        .try_buffered(at_once)
+        .boxed()
 }
 
 pub(crate) fn new_transfer_id() -> Result<TransferId, Error> {

@@ -59,6 +59,10 @@ impl<P: FnMut(Progress)> Tally<P> {
         Self { on_progress, bytes_transferred: 0, furthest: 0, first_piece: None, message_cap: None }
     }
 
+    pub(crate) fn bytes_transferred(&self) -> u64 {
+        self.bytes_transferred
+    }
+
     pub(crate) fn moved(&mut self, bytes: u64) {
         self.bytes_transferred += bytes;
     }

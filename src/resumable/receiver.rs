@@ -10,13 +10,14 @@ use futures::{FutureExt, Sink, Stream, future::FusedFuture};
 use tracing::Instrument;
 
 use super::{
-    Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Landing, Outcome, Policy, Timeouts, accept,
+    Budget, Conversation, DEFAULT_WINDOW, Landing, Outcome, Policy, Timeouts, accept,
     retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     error::{BoxError, Error},
     protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
     receive::VerifiedFile,
+    transport::{FrameSink, FrameStream},
     upload::Progress,
 };
 
@@ -218,11 +219,38 @@ where
         E: Into<BoxError>,
         ConnectError: Into<BoxError>,
     {
-        let Options { policy: Policy { terms, .. }, wait, compress, .. } = &self.options;
-        let pull =
-            Pull { digest, max_message_size: terms.limits.get(Limit::MessageSize), wait: *wait, zstd: *compress };
         let path = path.as_ref();
-        self.expected_digest(digest).run(connect, Some(pull), Limit::FileSize, |offer| Landing::file(path, offer)).await
+        self.pull_into(connect, digest, Limit::FileSize, |offer| Landing::file(path, offer)).await
+    }
+
+    pub(crate) fn take_cancel(self) -> (Receiver<H, P>, C) {
+        let Self { options, on_header, on_progress, canceled } = self;
+        (Receiver { options, on_header, on_progress, canceled: pending() }, canceled)
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        self.options.timeouts.busy
+    }
+
+    pub(crate) async fn pull_into<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
+        self,
+        connect: impl FnMut() -> F,
+        digest: Digest,
+        size_limit: Limit,
+        landing: impl FnMut(Offer) -> L,
+    ) -> Result<(T, Outcome), Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        L: Future<Output = Result<Landing<T>, Error>>,
+    {
+        let Options { policy, wait, compress, .. } = &self.options;
+        let pull = Pull {
+            digest,
+            max_message_size: policy.terms.limits.get(Limit::MessageSize),
+            wait: *wait,
+            zstd: *compress,
+        };
+        self.expected_digest(digest).run(connect, Some(pull), size_limit, landing).await
     }
 
     async fn run<T, F, L, Si: FrameSink, St: FrameStream, ConnectError: Into<BoxError>>(
@@ -240,7 +268,7 @@ where
         let timeouts = Timeouts { busy: options.timeouts.busy.saturating_add(options.wait), ..options.timeouts };
         let (mut attempts, mut canceled) =
             (Attempts::new(options.retries, timeouts, on_progress), pin!(canceled.fuse()));
-        let budget = Budget::new(options.window, options.window);
+        let budget = Budget::for_one(options.window);
         let receiving = async {
             loop {
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;

@@ -9,11 +9,12 @@ use std::{
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures::{TryFutureExt, future::FusedFuture};
 
-use super::{Conversation, FrameSink, FrameStream, Tally, Timeouts};
+use super::{Conversation, Tally, Timeouts};
 use crate::{
     error::{BoxError, Error},
     protocol::{ProtocolError, Reason},
     runtime::{Watchdog, unless},
+    transport::{FrameSink, FrameStream},
     upload::Progress,
 };
 

@@ -143,7 +143,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
                     None => upload.clone(),
                 };
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
-                let result = offer(&mut conversation, upload, id, compress, &mut attempts.tally).await;
+                let result = offer(&mut conversation, upload, id, compress, None, &mut attempts.tally).await;
                 if let Some(outcome) = attempts.close(conversation, result).await? {
                     return Ok(outcome);
                 }

@@ -81,6 +81,13 @@ impl Watchdog {
         }
     }
 
+    /// Like `reset`, but leaves a timer that runs alone.
+    pub(crate) fn start(&mut self) {
+        if self.deadline.is_none() {
+            self.reset();
+        }
+    }
+
     /// Like `reset`, but does not start the timer.
     pub(crate) fn extend(&mut self) {
         if self.deadline.is_some() {

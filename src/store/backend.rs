@@ -1,39 +1,49 @@
 //! What a store needs from the place that holds its payloads, and the names that they have there.
 
-use std::sync::Arc;
+use std::{fs::File, io, path::Path, sync::Arc};
 
 use futures::future::BoxFuture;
 
-use super::Entry;
+use super::{Entry, folder::Folder, ledger::Ledger};
 use crate::{disk::Staged, error::Error, protocol::Digest, upload::Source};
 
 pub(super) const PAYLOADS: &str = "v1/sha256";
 pub(super) const PARTIALS: &str = "v1/partials";
+pub(super) const USES: &str = "v1/used";
 pub(super) const DAMAGED: &str = "v1/damaged";
 
 pub(super) fn key(digest: Digest) -> String {
-    format!("{PAYLOADS}/{:02x}/{digest}", digest.as_bytes()[0])
+    key_below(PAYLOADS, digest)
 }
 
-/// The digest that `path` ends in, if it lies where [`key`] would put it.
-pub(super) fn digest_at(path: &str) -> Option<Digest> {
-    let digest = path.rsplit('/').next()?.parse().ok()?;
-    path.ends_with(&key(digest)).then_some(digest)
+pub(super) fn key_below(folder: &str, digest: Digest) -> String {
+    format!("{folder}/{:02x}/{digest}", digest.as_bytes()[0])
 }
 
 pub(super) type Eventually<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 /// Reads may show the state from before a write that has been confirmed.
 pub(super) trait Backend: Send + Sync {
+    /// Makes sure of the folder for partials, which a cache cleaner may have removed. Blocks.
+    fn prepare(&self, partials: &Path) -> io::Result<()>;
+
     fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>>;
 
-    /// Stores a verified file durably, in place of whatever is there.
-    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, ()>;
+    /// Stores a verified file durably, in place of whatever is there. Returns the copy if it is a local file.
+    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, Option<Arc<File>>>;
 
     /// Succeeds also if it is not there.
     fn remove(&self, digest: Digest) -> Eventually<'_, ()>;
 
     fn list(&self) -> Eventually<'_, Vec<Entry>>;
+
+    /// Brings `ledger` up to date, at a cost that does not grow with the store.
+    fn survey(&self, ledger: Ledger) -> Eventually<'_, Ledger>;
+
+    /// The back end as a folder, which alone keeps uses and can forget.
+    fn as_folder(&self) -> Option<&Folder> {
+        None
+    }
 
     /// The memory for reading, hashing, compressing and sending one object in such pieces.
     fn read_memory(&self, _piece_size: usize) -> u64 {

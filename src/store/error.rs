@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use crate::{
     protocol::{Digest, Reason, Refusal},
@@ -29,6 +29,12 @@ pub enum Error {
     /// The disk, the back end or the upload failed.
     #[error(transparent)]
     Transfer(#[from] crate::Error),
+    /// It was opened [read-only](super::StoreOptions::read_only), or its folder cannot be written to.
+    #[error("the store is read-only")]
+    ReadOnly,
+    /// A bucket keeps no record of uses.
+    #[error("a bucket cannot evict or be pruned; give it a lifecycle rule instead")]
+    CannotEvict,
 }
 
 impl Error {
@@ -37,7 +43,11 @@ impl Error {
         match self {
             Self::Transfer(error) => error.is_retryable(),
             Self::NotVisibleYet { .. } => true,
-            Self::NotFound { .. } | Self::QuotaExceeded { .. } | Self::InvalidLocation { .. } => false,
+            Self::NotFound { .. }
+            | Self::QuotaExceeded { .. }
+            | Self::InvalidLocation { .. }
+            | Self::ReadOnly
+            | Self::CannotEvict => false,
         }
     }
 
@@ -45,17 +55,31 @@ impl Error {
         Self::InvalidLocation { reason: reason.to_string() }
     }
 
+    pub(super) fn writing(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => Self::ReadOnly,
+            _ => crate::Error::Destination(error).into(),
+        }
+    }
+
     /// As the end of a transfer, which the peer will hear of.
     pub(super) fn into_transfer_error(self) -> crate::Error {
-        crate::Error::Declined(match self {
-            Self::Transfer(error) => return error,
+        match self {
+            Self::Transfer(error) => error,
+            own => own.as_refusal(),
+        }
+    }
+
+    pub(super) fn as_refusal(&self) -> crate::Error {
+        crate::Error::Declined(match *self {
             Self::NotFound { digest } => Refusal::new(Reason::NotFound, digest),
             Self::NotVisibleYet { digest, .. } => Refusal::new(Reason::NotVisibleYet, digest),
             Self::QuotaExceeded { size, quota, .. } => {
                 Refusal::new(Reason::Quota, format_args!("{size} bytes do not fit its StoreOptions::quota"))
                     .with_limit(quota)
             }
-            Self::InvalidLocation { .. } => Refusal::new(Reason::Storage, ""),
+            Self::ReadOnly => Refusal::new(Reason::Denied, Self::ReadOnly),
+            Self::InvalidLocation { .. } | Self::CannotEvict | Self::Transfer(_) => Refusal::new(Reason::Storage, ""),
         })
     }
 }

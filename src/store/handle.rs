@@ -7,16 +7,13 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::TryStreamExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Error, StoreOptions, backend::Backend, quota::Quota, reading};
+use super::{Entry, Error, StoreOptions, backend::Backend, ledger::Ledger, reading, turns::Turns};
 use crate::{
-    disk::Partial,
-    error::Task,
-    protocol::{Digest, Hasher},
+    protocol::Digest,
     resumable::Outcome,
-    runtime::{blocking, lock},
+    runtime::{lock, offload},
     upload::Upload,
 };
 
@@ -35,8 +32,9 @@ pub struct Store(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub(super) backend: Box<dyn Backend>,
     pub(super) partials: PathBuf,
-    partial_expiry: Duration,
-    pub(super) quota: Option<Quota>,
+    pub(super) options: StoreOptions,
+    pub(super) ledger: Mutex<Ledger>,
+    pub(super) turns: Turns,
     /// Taken out by us, and not stored since. A lagging back end may still show these, so an
     /// offer of one is never skipped.
     pub(super) doubted: Mutex<HashSet<Digest>>,
@@ -53,8 +51,8 @@ impl Store {
     }
 
     pub(super) fn new(backend: Box<dyn Backend>, partials: PathBuf, options: &StoreOptions) -> Self {
-        let (quota, partial_expiry) = (options.quota.map(Quota::new), options.partial_expiry);
-        Self(Arc::new(Shared { backend, partials, partial_expiry, quota, doubted: Mutex::default() }))
+        let (ledger, turns, doubted) = Default::default();
+        Self(Arc::new(Shared { backend, partials, options: options.clone(), ledger, turns, doubted }))
     }
 
     /// Verifies a payload and stores it durably. Storing it again is success.
@@ -73,12 +71,20 @@ impl Store {
     ///
     /// The upload hashes the bytes as it serves them, and holds back its last piece until they
     /// match. If they do not, it fails with [`SourceDamaged`](crate::Error::SourceDamaged), and the
-    /// copy is set aside so that the next upload repairs it.
+    /// copy is set aside so that the next upload repairs it. In a folder, the upload stays readable
+    /// even if the payload is evicted or removed.
     ///
     /// # Errors
     ///
     /// [`Error::NotFound`], or if the back end fails.
     pub async fn get(&self, digest: Digest) -> Result<Upload, Error> {
+        let upload = self.peek(digest).await?;
+        self.note_use(digest).await;
+        Ok(upload)
+    }
+
+    /// Like `get`, but it is no use of the payload.
+    pub(super) async fn peek(&self, digest: Digest) -> Result<Upload, Error> {
         let object = self.0.backend.open(digest).await?.ok_or(Error::NotFound { digest })?;
         Ok(reading::upload(self.clone(), digest, object).await?)
     }
@@ -137,51 +143,20 @@ impl Store {
     ///
     /// If the back end fails.
     pub async fn remove(&self, digest: Digest) -> Result<(), Error> {
+        self.check_writable()?;
         self.doubt(digest);
         Ok(self.0.backend.remove(digest).await?)
     }
 
-    /// Reads every payload, and sets aside those that fail their digest.
-    ///
-    /// # Errors
-    ///
-    /// If the back end fails.
-    pub async fn check(&self) -> Result<Check, Error> {
-        let mut check = Check { sound: 0, damaged: Vec::new(), unreadable: Vec::new() };
-        for Entry { digest, .. } in self.list().await? {
-            match self.read_through(digest).await {
-                Ok(()) => check.sound += 1,
-                Err(Error::Transfer(crate::Error::SourceDamaged { .. })) => check.damaged.push(digest),
-                Err(Error::Transfer(crate::Error::Source(_) | crate::Error::SourceChanged)) => {
-                    check.unreadable.push(digest)
-                }
-                Err(Error::NotFound { .. }) => {}
-                Err(error) => return Err(error),
-            }
+    pub(super) fn check_writable(&self) -> Result<(), Error> {
+        if self.0.options.read_only { Err(Error::ReadOnly) } else { Ok(()) }
+    }
+
+    /// Failing to record a use is no error.
+    pub(super) async fn note_use(&self, digest: Digest) {
+        if let Some(folder) = self.0.backend.as_folder().cloned() {
+            let _ = offload(move || folder.record_use(digest)).await;
         }
-        Ok(check)
-    }
-
-    /// Removes the partials that have [expired](StoreOptions::partial_expiry), and counts them.
-    /// Every new upload does this too.
-    ///
-    /// # Errors
-    ///
-    /// If their folder cannot be read.
-    pub async fn expire_partials(&self) -> Result<usize, Error> {
-        let (folder, expiry) = (self.0.partials.clone(), self.0.partial_expiry);
-        let removed: Task<usize> = blocking(move || {
-            let partials = Partial::list(&folder).map_err(crate::Error::Destination)?;
-            let old = partials.iter().filter(|partial| partial.modified.elapsed().is_ok_and(|age| age >= expiry));
-            Ok(old.filter(|partial| partial.remove_if_idle()).count())
-        });
-        Ok(removed.await?)
-    }
-
-    async fn read_through(&self, digest: Digest) -> Result<(), Error> {
-        let mut pieces = self.get(digest).await?.pieces(Hasher::default());
-        while pieces.try_next().await?.is_some() {}
-        Ok(())
     }
 
     pub(super) fn doubt(&self, digest: Digest) {
@@ -196,49 +171,5 @@ impl Store {
 impl fmt::Debug for Store {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Store").field("partials", &self.0.partials).finish_non_exhaustive()
-    }
-}
-
-/// One payload in a [listing](Store::list).
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry {
-    pub(super) digest: Digest,
-    pub(super) size: u64,
-}
-
-impl Entry {
-    /// Its SHA-256.
-    pub fn digest(&self) -> Digest {
-        self.digest
-    }
-
-    /// Its size in bytes.
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-}
-
-/// What [`Store::check`] found.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Check {
-    sound: usize,
-    damaged: Vec<Digest>,
-    unreadable: Vec<Digest>,
-}
-
-impl Check {
-    /// How many payloads matched their digest.
-    pub fn sound(&self) -> usize {
-        self.sound
-    }
-
-    /// Those that did not, and have been set aside.
-    pub fn damaged(&self) -> &[Digest] {
-        &self.damaged
-    }
-
-    /// Those whose file could not be read. They stay, since the cause may pass.
-    pub fn unreadable(&self) -> &[Digest] {
-        &self.unreadable
     }
 }

@@ -12,24 +12,35 @@
 //! ```
 //!
 //! Clients reach a server with [`resumable::Sender`](crate::resumable::Sender) and
-//! [`resumable::Receiver::pull`](crate::resumable::Receiver::pull).
+//! [`resumable::Receiver::pull`](crate::resumable::Receiver::pull), or keep a store of their own as a
+//! cache with [`Store::fetch`].
 
 mod backend;
+mod entry;
 mod error;
+mod fetch;
 mod folder;
 mod handle;
+mod ledger;
 mod options;
-mod quota;
 mod reading;
+mod report;
+mod room;
 #[cfg(feature = "s3")]
 mod s3;
 mod server;
+mod service;
+mod turns;
+mod upkeep;
 mod writing;
 
 #[cfg(test)]
 mod tests;
 
+pub use entry::Entry;
 pub use error::Error;
-pub use handle::{Check, Entry, Store};
+pub use handle::Store;
 pub use options::StoreOptions;
-pub use server::{Request, Server};
+pub use report::{Report, Request};
+pub use server::Server;
+pub use upkeep::{Check, Prune};

@@ -9,13 +9,15 @@ use super::{
     backend::{Backend, PARTIALS},
     folder::Folder,
 };
-use crate::{disk, error::Task, runtime::blocking};
+use crate::{disk::folder_of, runtime::blocking};
 
 /// How to open a [`Store`].
 #[derive(Clone)]
 #[must_use]
 pub struct StoreOptions {
     pub(super) quota: Option<u64>,
+    pub(super) evict: bool,
+    pub(super) read_only: bool,
     pub(super) partial_expiry: Duration,
     #[cfg(feature = "s3")]
     spool_dir: Option<PathBuf>,
@@ -27,6 +29,8 @@ impl Default for StoreOptions {
     fn default() -> Self {
         Self {
             quota: None,
+            evict: false,
+            read_only: false,
             partial_expiry: Duration::from_secs(24 * 60 * 60),
             #[cfg(feature = "s3")]
             spool_dir: None,
@@ -45,11 +49,28 @@ impl StoreOptions {
     /// The most that payloads and partials may take together; by default there is no bound.
     ///
     /// A transfer that is under way counts with its whole size, and others of the same payload wait
-    /// for it if there is no room for both. The store keeps about 100 bytes for each payload.
-    /// It sees what other processes store within a minute, so several
-    /// of them together can pass the quota by what they store in that time.
+    /// for it if there is no room for both. It takes about 250 bytes of memory for each payload.
+    ///
+    /// The quota holds for a folder, however many processes share it. In a bucket, each process sees
+    /// what the others store only within a minute, so together they can pass it by that much.
     pub fn quota(mut self, bytes: u64) -> Self {
         self.quota = Some(bytes);
+        self
+    }
+
+    /// Makes room under the [quota](Self::quota) by removing the payloads that were used least
+    /// recently, which turns the store into a cache. By default nothing is ever removed.
+    ///
+    /// Room is made when a transfer begins. A payload that is being read stays readable.
+    pub fn evict(mut self, evict: bool) -> Self {
+        self.evict = evict;
+        self
+    }
+
+    /// Refuses to store or remove anything, with [`Error::ReadOnly`]. Uses are still recorded where
+    /// the disk allows it.
+    pub fn read_only(mut self, read_only: bool) -> Self {
+        self.read_only = read_only;
         self
     }
 
@@ -84,7 +105,12 @@ impl StoreOptions {
     /// If the location or a setting is not understood, or a folder cannot be created.
     pub async fn open(self, location: impl AsRef<Path>) -> Result<Store, Error> {
         let location = location.as_ref();
+        if self.evict && self.quota.is_none() {
+            return Err(Error::location("StoreOptions::evict needs StoreOptions::quota"));
+        }
         let (backend, partials) = match location.to_str().and_then(|text| text.split_once("://")) {
+            #[cfg(feature = "s3")]
+            Some(("s3", _)) if self.evict => return Err(Error::CannotEvict),
             #[cfg(feature = "s3")]
             Some(("s3", rest)) => self.open_bucket(rest).await?,
             #[cfg(not(feature = "s3"))]
@@ -103,14 +129,14 @@ impl StoreOptions {
         // Building the client reads the system's certificates.
         let (bucket, identity) =
             crate::runtime::offload(move || super::s3::Bucket::connect(&location, &options.s3_settings)).await??;
-        let user = disk::system::user();
+        let user = crate::disk::system::user();
         let name = format!("hashfirst-spool-{user}-{}", crate::Digest::of(identity.as_bytes()));
         let spool = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir).join(name);
-        let created: Task<_> = blocking(move || {
-            let is_ours = disk::AtPath::at(disk::system::create_private_folder(&spool), &spool);
-            Ok(is_ours.map_err(crate::Error::Destination)?.then_some(spool))
-        });
-        let spool = created.await?.ok_or_else(|| Error::location("its spool folder belongs to another user"))?;
+        let prepared = crate::runtime::offload(move || bucket.prepare(&spool).map(|()| (bucket, spool)));
+        let (bucket, spool) = prepared.await?.map_err(|error| match error.kind() {
+            std::io::ErrorKind::Other => Error::location("its spool folder belongs to another user"),
+            _ => crate::Error::Destination(error).into(),
+        })?;
         Ok((Box::new(bucket), spool))
     }
 }
@@ -118,13 +144,13 @@ impl StoreOptions {
 async fn open_folder(root: &Path) -> Result<(Box<dyn Backend>, PathBuf), Error> {
     let root = std::path::absolute(root).map_err(Error::location)?;
     let partials = root.join(PARTIALS);
-    let created: Task<_> = blocking(move || {
-        if !partials.is_dir() {
-            disk::create_folder(&partials).map_err(crate::Error::Destination)?;
-        }
-        Ok(partials)
+    let (folder, version) = (Folder { root }, folder_of(&partials).to_owned());
+    let opened = blocking(move || match folder.prepare(&partials) {
+        // A store that cannot be written to can still be read.
+        Err(error) if !version.is_dir() => Err(crate::Error::Destination(error)),
+        _ => Ok((Box::new(folder) as Box<dyn Backend>, partials)),
     });
-    Ok((Box::new(Folder { root }), created.await?))
+    Ok(opened.await?)
 }
 
 /// Leaves out the S3 settings, which hold secrets.
@@ -132,6 +158,8 @@ impl fmt::Debug for StoreOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("StoreOptions")
             .field("quota", &self.quota)
+            .field("evict", &self.evict)
+            .field("read_only", &self.read_only)
             .field("partial_expiry", &self.partial_expiry)
             .finish_non_exhaustive()
     }

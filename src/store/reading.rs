@@ -1,6 +1,6 @@
 //! Serves a stored payload, and verifies it on the way.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use futures::future::BoxFuture;
 
@@ -28,13 +28,18 @@ struct Stored {
 }
 
 impl Source for Stored {
-    fn read(&self, offset: u64, piece_size: usize) -> Blocks {
-        self.object.read(offset, piece_size)
+    fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
+        self.object.read(range, piece_size)
     }
 
     fn mismatch(&self) -> BoxFuture<'_, Error> {
         tracing::warn!(digest = %self.digest, "setting a damaged payload aside");
         self.store.doubt(self.digest);
-        Box::pin(async { self.object.set_aside().await.err().unwrap_or(Error::SourceDamaged { digest: self.digest }) })
+        Box::pin(async {
+            if let Err(error) = self.object.set_aside().await {
+                tracing::warn!(error = &error as &dyn std::error::Error, "cannot set it aside");
+            }
+            Error::SourceDamaged { digest: self.digest }
+        })
     }
 }

@@ -1,6 +1,12 @@
 //! A store in an S3 bucket.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use bytes::Bytes;
@@ -10,18 +16,19 @@ use object_store::{
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     path::Path,
 };
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Entry,
-    backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, digest_at, key},
+    backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, key},
+    ledger::Ledger,
 };
 use crate::{
-    disk::Staged,
+    disk::{AtPath, Staged, system},
     error::Error,
     protocol::{Digest, MIB},
-    runtime::{Buffers, Halt, blocking, offload},
+    runtime::{Buffers, Halt, blocking, lock, offload},
     upload::{Blocks, FileSource, Source},
 };
 
@@ -36,10 +43,15 @@ const RANGES_AT_ONCE: usize = 2;
 /// How long an object that was seen may hide again before reading it fails.
 const HIDING_TIME: Duration = Duration::from_secs(30);
 
+/// A payload, and its size unless it was removed.
+type Change = (Digest, Option<u64>);
+
 pub(super) struct Bucket {
     client: Arc<dyn ObjectStore>,
     prefix: Path,
     parts: Semaphore,
+    /// What this process has stored or removed since the last survey, if anyone surveys.
+    changes: Mutex<Option<Vec<Change>>>,
 }
 
 impl Bucket {
@@ -65,7 +77,11 @@ impl Bucket {
     }
 
     fn new(client: Arc<dyn ObjectStore>, prefix: Path) -> Self {
-        Self { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE) }
+        Self { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE), changes: Mutex::default() }
+    }
+
+    fn note_change(&self, digest: Digest, size: Option<u64>) {
+        lock(&self.changes).iter_mut().for_each(|changes| changes.push((digest, size)));
     }
 
     fn path(&self, key: &str) -> Path {
@@ -111,6 +127,12 @@ impl Bucket {
     }
 }
 
+/// The digest that `path` ends in, if it lies where [`key`] would put it.
+fn digest_at(path: &str) -> Option<Digest> {
+    let digest = path.rsplit('/').next()?.parse().ok()?;
+    path.ends_with(&key(digest)).then_some(digest)
+}
+
 fn part_size(size: u64) -> u64 {
     size.div_ceil(MAX_PARTS).max(PART_SIZE)
 }
@@ -134,6 +156,29 @@ fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>, Error> {
 }
 
 impl Backend for Bucket {
+    fn prepare(&self, spool: &std::path::Path) -> io::Result<()> {
+        match system::create_private_folder(spool).at(spool)? {
+            true => Ok(()),
+            false => Err(io::Error::other("the spool folder belongs to another user")).at(spool),
+        }
+    }
+
+    fn survey(&self, mut ledger: Ledger) -> Eventually<'_, Ledger> {
+        Box::pin(async move {
+            if ledger.is_stale() {
+                lock(&self.changes).get_or_insert_default();
+                ledger = Ledger::default();
+                self.list().await?.into_iter().for_each(|entry| ledger.insert(entry));
+                ledger.checked_at = Some(Instant::now());
+            }
+            for (digest, size) in lock(&self.changes).replace(Vec::new()).into_iter().flatten() {
+                ledger.remove(digest);
+                size.into_iter().for_each(|size| ledger.insert(Entry { digest, size, last_used: SystemTime::now() }));
+            }
+            Ok(ledger)
+        })
+    }
+
     fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>> {
         Box::pin(async move {
             let found = if_found(self.client.head(&self.path(&key(digest))).await)?;
@@ -142,19 +187,22 @@ impl Backend for Bucket {
         })
     }
 
-    fn commit(&self, digest: Digest, mut staged: Staged) -> Eventually<'_, ()> {
+    fn commit(&self, digest: Digest, mut staged: Staged) -> Eventually<'_, Option<Arc<File>>> {
         Box::pin(async move {
             let source = FileSource::unwatched(staged.file().clone(), staged.len());
             let result = self.upload(&self.path(&key(digest)), source).await;
             // If the bucket failed, the next attempt needs only the last piece again.
             staged.set_keep(result.is_err());
+            result.iter().for_each(|()| self.note_change(digest, Some(staged.len())));
             offload(|| drop(staged)).await?;
-            result
+            result.map(|()| None)
         })
     }
 
     fn remove(&self, digest: Digest) -> Eventually<'_, ()> {
-        Box::pin(async move { if_found(self.client.delete(&self.path(&key(digest))).await).map(drop) })
+        Box::pin(async move {
+            if_found(self.client.delete(&self.path(&key(digest))).await).map(|_| self.note_change(digest, None))
+        })
     }
 
     fn list(&self) -> Eventually<'_, Vec<Entry>> {
@@ -163,7 +211,11 @@ impl Backend for Bucket {
             while let Some(meta) = objects.try_next().await.map_err(backend)? {
                 let digest =
                     digest_at(meta.location.as_ref()).filter(|&digest| meta.location == self.path(&key(digest)));
-                entries.extend(digest.map(|digest| Entry { digest, size: meta.size }));
+                entries.extend(digest.map(|digest| Entry {
+                    digest,
+                    size: meta.size,
+                    last_used: meta.last_modified.into(),
+                }));
             }
             Ok(entries)
         })
@@ -177,9 +229,9 @@ struct StoredObject {
 }
 
 impl Source for StoredObject {
-    fn read(&self, offset: u64, _: usize) -> Blocks {
-        let (client, path, size) = (self.client.clone(), self.meta.location.clone(), self.meta.size);
-        stream::iter((offset..size).step_by(RANGE_SIZE))
+    fn read(&self, range: Range<u64>, _: usize) -> Blocks {
+        let (client, path, size) = (self.client.clone(), self.meta.location.clone(), range.end);
+        stream::iter(range.step_by(RANGE_SIZE))
             .map(move |start| {
                 // A task, so that the request goes on while nobody polls for its bytes.
                 let request = read_range(client.clone(), path.clone(), start..size.min(start + RANGE_SIZE as u64));

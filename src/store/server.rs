@@ -1,29 +1,22 @@
-use std::{pin::pin, sync::Arc, time::Duration};
-
-use futures::{FutureExt, Sink, Stream, future::FusedFuture};
-use tokio::sync::Semaphore;
-use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
-
-use super::Store;
-use crate::{
-    error::{BoxError, Error},
-    protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, MIB, Offer, Pull, Reason, Refusal, Split, TwoWay},
-    resumable,
-    resumable::{Budget, Conversation, DEFAULT_WINDOW, FrameSink, FrameStream, Outcome, Policy, Tally, Timeouts},
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+    time::Duration,
 };
 
-const DEFAULT_MEMORY_BUDGET: u64 = 128 * MIB as u64;
+use futures::{FutureExt, Sink, Stream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
-/// What a client asks of a [`Server`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Request {
-    /// To store this payload. Whoever may push learns whether the digest is there.
-    Push(DataUpload),
-    /// To be sent this payload.
-    Pull(Digest),
-}
+use super::{Report, Request, Store, report::Reporter, service::Service};
+use crate::{
+    error::{BoxError, Error},
+    protocol::{Frame, Limits, MIB, Reason, Refusal},
+    resumable::{Budget, Conversation, DEFAULT_WINDOW, Policy, Timeouts},
+};
+
+const DEFAULT_MAX_CONNECTIONS: usize = 256;
+const DEFAULT_MEMORY_BUDGET: u64 = 128 * MIB as u64;
 
 /// Answers push and pull on any session.
 ///
@@ -32,11 +25,15 @@ pub enum Request {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Server {
-    policy: Policy,
-    timeouts: Timeouts,
+    pub(super) policy: Policy,
+    pub(super) timeouts: Timeouts,
     connections: Arc<Semaphore>,
-    budget: Arc<Budget>,
-    shutdown: CancellationToken,
+    /// Channels can bring more requests than there are connections.
+    pub(super) requests: Arc<Semaphore>,
+    pub(super) max_requests: usize,
+    pub(super) budget: Arc<Budget>,
+    pub(super) reporter: Reporter,
+    pub(super) shutdown: CancellationToken,
 }
 
 impl Default for Server {
@@ -44,7 +41,10 @@ impl Default for Server {
         Self {
             policy: Policy::default(),
             timeouts: Timeouts::default(),
-            connections: Arc::new(Semaphore::new(256)),
+            connections: Arc::new(Semaphore::new(DEFAULT_MAX_CONNECTIONS)),
+            requests: Arc::new(Semaphore::new(DEFAULT_MAX_CONNECTIONS)),
+            max_requests: DEFAULT_MAX_CONNECTIONS,
+            reporter: Reporter::new(|_| ()),
             budget: Arc::new(Budget::new(DEFAULT_MEMORY_BUDGET, DEFAULT_WINDOW)),
             shutdown: CancellationToken::new(),
         }
@@ -65,18 +65,21 @@ impl Server {
 
     /// How many sessions are served at once; 256 by default. Further ones get a retryable refusal.
     ///
-    /// Each costs two descriptors. One that ignores its window costs one message more, once.
+    /// As many requests run at once, and further ones in channels wait. A session costs one descriptor,
+    /// and a request up to four. A client that ignores its window costs one message more, or in a channel
+    /// up to 8 MiB.
     pub fn max_connections(mut self, count: usize) -> Self {
-        self.connections = Arc::new(Semaphore::new(count.min(Semaphore::MAX_PERMITS)));
+        self.max_requests = count.min(Semaphore::MAX_PERMITS);
+        [self.connections, self.requests] = [(); 2].map(|()| Arc::new(Semaphore::new(self.max_requests)));
         self
     }
 
     /// The payload bytes that all transfers together may hold in memory; 128 MiB by default.
     ///
-    /// A push gets a fair share as its window, from one piece up to 8 MiB, and a pull takes up
-    /// to 8 MiB until it ends. When nothing is left, transfers queue, and their clients are told so;
-    /// even a retry may then wait for its old link to time out. The uploads of an S3 store take up
-    /// to 32 MiB more.
+    /// A push gets a fair share as its window, from one piece up to 8 MiB. A pull holds memory only for
+    /// the pieces on their way, and gets smaller ones from a busy server. When nothing is left, transfers
+    /// queue, and their clients are told so. A payload of up to a thousandth of the budget never queues,
+    /// and comes on top of it, as do up to 32 MiB for the uploads of an S3 store.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.budget = Arc::new(Budget::new(bytes, DEFAULT_WINDOW));
         self
@@ -101,20 +104,31 @@ impl Server {
         self
     }
 
+    /// Is called when a request has ended, however it did: for a log, a metric or a row in a database.
+    ///
+    /// It must not block. To know whose request it was, set it on the clone for that connection.
+    pub fn on_report(mut self, on_report: impl Fn(Report<'_>) + Send + Sync + 'static) -> Self {
+        self.reporter = Reporter::new(on_report);
+        self
+    }
+
     /// Makes every `serve` of this server and its clones return. Commits are finished first; other
     /// transfers keep their partials, and their clients get a retryable refusal.
     pub fn shut_down(&self) {
         self.shutdown.cancel();
     }
 
-    /// Answers one request after another from `store`, until the client ends the session.
+    /// Answers one request after another from `store`, until the client ends the session. If the client
+    /// [multiplexes](crate::transport::multiplex) the session, each channel is served like that, and the
+    /// session may stay idle for any time.
     ///
     /// `allow` sees each request before the store does, so a client that it refuses learns nothing
     /// about the digest. To keep tenants apart, pass each one's own store.
     ///
     /// # Errors
     ///
-    /// The first request that fails or is refused ends the session, and the client is told why.
+    /// The first request that fails or is refused ends the session, or its channel, and the client is
+    /// told why.
     ///
     /// # Cancel safety
     ///
@@ -124,7 +138,7 @@ impl Server {
         sink: impl Sink<Frame, Error: Into<BoxError>>,
         stream: impl Stream<Item = Result<Frame, E>>,
         store: &Store,
-        mut allow: impl FnMut(Request) -> F,
+        allow: impl FnMut(Request) -> F,
     ) -> Result<(), Error> {
         let canceled = pin!(self.shutdown.clone().cancelled_owned().fuse());
         let mut conversation = Conversation::new(sink, stream, self.timeouts, canceled);
@@ -133,97 +147,18 @@ impl Server {
             conversation.fail(&error).await;
             return Err(error);
         };
-        let result = loop {
-            conversation.progress();
-            let frame = match conversation.next_frame().await {
-                Err(Error::Disconnected | Error::Canceled) => break Ok(()),
-                Err(error) => break Err(error),
-                Ok(frame) => frame,
-            };
-            match self
-                .answer(&mut conversation, frame, store, &mut allow)
-                .instrument(tracing::info_span!("serve"))
-                .await
-            {
-                Ok(outcome) => tracing::debug!(?outcome, "request served"),
-                Err(Error::Canceled) => break Err(unavailable("shutting down")),
-                Err(error) => break Err(error),
+        let service = Service { server: self, store, allow: Mutex::new(allow) };
+        match service.answer_all(&mut conversation).await {
+            Ok(None) => Ok(()),
+            Ok(Some(hello)) => service.answer_channels(conversation.into_duplex(), hello).await,
+            Err(error) => {
+                conversation.fail(&error).await;
+                Err(error)
             }
-            if self.shutdown.is_cancelled() {
-                break Ok(());
-            }
-        };
-        if let Err(error) = &result {
-            conversation.fail(error).await;
         }
-        result
-    }
-
-    async fn answer<F: Future<Output = bool>>(
-        &self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        frame: Frame,
-        store: &Store,
-        allow: &mut impl FnMut(Request) -> F,
-    ) -> Result<Outcome, Error> {
-        match frame {
-            Frame::TwoWay(TwoWay(Control::Offer(offer))) => {
-                conversation.busy_with(authorize(allow(Request::Push(offer.header)))).await?;
-                self.push(conversation, offer, store).await
-            }
-            Frame::TwoWay(TwoWay(Control::Pull(pull))) => {
-                conversation.busy_with(authorize(allow(Request::Pull(pull.digest)))).await?;
-                self.pull(conversation, pull, store).await
-            }
-            other => Err(other.unexpected("a two-way offer or a pull").into()),
-        }
-    }
-
-    async fn push(
-        &self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        offer: Offer,
-        store: &Store,
-    ) -> Result<Outcome, Error> {
-        let landing = async { store.landing(offer).await.map_err(super::Error::into_transfer_error) };
-        let terms = (&self.policy, Limit::FileSize, &*self.budget);
-        let ((), outcome) = resumable::accept(conversation, offer, terms, landing, &mut Tally::new(drop)).await?;
-        Ok(outcome)
-    }
-
-    async fn pull(
-        &self,
-        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        pull: Pull,
-        store: &Store,
-    ) -> Result<Outcome, Error> {
-        let found = async {
-            // Ends in time for the answer to be "not visible yet", and not a stall.
-            let wait = pull.wait.min(self.timeouts.busy - self.timeouts.busy / 10);
-            let found =
-                if wait.is_zero() { store.get(pull.digest).await } else { store.wait_for(pull.digest, wait).await };
-            found.map_err(super::Error::into_transfer_error)
-        };
-        let upload = conversation.busy_with(found).await?;
-        let cap = pull.max_message_size.min(self.policy.terms.limits.get(Limit::MessageSize));
-        let upload = upload.with_split(Split::default_within(cap as usize))?;
-        let memory = store.0.backend.read_memory(upload.layout.piece_size).min(2 * upload.size());
-        let _lease = conversation.busy_with(self.budget.lease(memory)).await?;
-        resumable::offer(
-            conversation,
-            &upload,
-            crate::resumable::new_transfer_id()?,
-            pull.zstd && self.policy.allows_compression,
-            &mut Tally::new(drop),
-        )
-        .await
     }
 }
 
-async fn authorize(allowed: impl Future<Output = bool>) -> Result<(), Error> {
-    if allowed.await { Ok(()) } else { Err(Error::denied("")) }
-}
-
-fn unavailable(detail: &str) -> Error {
+pub(super) fn unavailable(detail: &str) -> Error {
     Error::Declined(Refusal::new(Reason::Unavailable, detail))
 }

@@ -88,6 +88,14 @@ struct Lagging {
 }
 
 impl Backend for Arc<Lagging> {
+    fn prepare(&self, partials: &std::path::Path) -> std::io::Result<()> {
+        self.folder.prepare(partials)
+    }
+
+    fn survey(&self, ledger: ledger::Ledger) -> Eventually<'_, ledger::Ledger> {
+        self.folder.survey(ledger)
+    }
+
     fn open(&self, digest: Digest) -> Eventually<'_, Option<Arc<dyn Object>>> {
         match self.reads.lock().unwrap().pop_front() {
             Some(Read::Hidden) => ready(Ok(None)).boxed(),
@@ -98,7 +106,7 @@ impl Backend for Arc<Lagging> {
         }
     }
 
-    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, ()> {
+    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, Option<Arc<std::fs::File>>> {
         self.writes.lock().unwrap().push("commit");
         self.folder.commit(digest, staged)
     }

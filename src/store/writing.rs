@@ -7,11 +7,11 @@ use futures::TryStreamExt;
 use super::{Error, Store};
 use crate::{
     disk::{Claim, Partial, Staged},
-    protocol::{Assembly, DataUpload, Frame, Hasher, Limit, Limits, Offer, Verified},
+    protocol::{Assembly, DataUpload, Digest, Frame, Hasher, Limit, Limits, Offer, Verified},
     receive::Intake,
     resumable::{Landing, Outcome, Tally},
-    runtime::{Halt, blocking, lock, offload},
-    upload::Upload,
+    runtime::{Halt, Task, blocking, lock, offload},
+    upload::{FileSource, Upload},
 };
 
 /// A rival may be in another process, so there is nothing to be woken by.
@@ -32,26 +32,33 @@ impl Store {
         Ok(tally.outcome(header, Some(0)))
     }
 
-    pub(super) async fn landing(&self, offer: Offer) -> Result<Landing<()>, Error> {
-        let admitted = loop {
+    /// Where `offer` goes. The result is the stored file, if this transfer wrote it and it is local.
+    pub(super) async fn landing(&self, offer: Offer) -> Result<Landing<Option<Upload>>, Error> {
+        self.check_writable()?;
+        let claim = loop {
             if self.holds(offer.header).await? {
-                return Ok(Landing::Present(()));
+                self.note_use(offer.header.digest()).await;
+                self.remove_partials_of(offer.header.digest()).await?;
+                return Ok(Landing::Present(None));
             }
-            self.expire_partials().await?;
-            let Some(quota) = &self.0.quota else { break None };
-            match quota.admit(&offer, &*self.0.backend, &self.0.partials).await? {
-                None => tokio::time::sleep(RIVAL_POLL).await,
-                admitted => break admitted,
+            let turn = self.admission().await?;
+            let (_, partials) = self.remove_expired().await?;
+            if self.make_room(offer, partials).await? {
+                let folder = self.0.partials.clone();
+                // From here on the partial itself holds the room.
+                let claim = blocking(move || {
+                    let _turn = turn;
+                    Claim::new(&folder, &offer, None).map_err(Error::writing)
+                });
+                break claim.await?;
             }
+            drop(turn);
+            tokio::time::sleep(RIVAL_POLL).await;
         };
-        let folder = self.0.partials.clone();
-        let claim = blocking(move || Claim::new(&folder, &offer, None).map_err(crate::Error::Destination)).await?;
-        // From here on the partial itself holds the room.
-        drop(admitted);
         let store = self.clone();
-        // A task, so that a dropped future leaves no multipart upload open and no quota taken.
+        // A task, so that a dropped future leaves no multipart upload open.
         let commit = move |staged: Staged, verified: Verified| async move {
-            tokio::spawn(store.commit(staged, verified.header())).await.map_err(Halt::from)?
+            tokio::spawn(store.commit(staged, verified)).await.map_err(Halt::from)?
         };
         Ok(Landing::partial(claim, &offer, commit).await?)
     }
@@ -67,14 +74,17 @@ impl Store {
         }
     }
 
-    async fn commit(self, staged: Staged, header: DataUpload) -> Result<(), crate::Error> {
-        let digest = header.digest();
-        let committing = async { self.0.backend.commit(digest, staged).await };
-        match &self.0.quota {
-            Some(quota) => quota.count(header, committing).await?,
-            None => committing.await?,
-        }
-        lock(&self.0.doubted).remove(&digest);
-        Ok(offload(move || Partial::remove_idle_of(&self.0.partials, digest)).await?)
+    async fn commit(self, staged: Staged, verified: Verified) -> Result<Option<Upload>, crate::Error> {
+        let header = verified.header();
+        let file = self.0.backend.commit(header.digest(), staged).await?;
+        lock(&self.0.doubted).remove(&header.digest());
+        self.remove_partials_of(header.digest()).await?;
+        let source = offload(|| file.and_then(|file| FileSource::watched(file).ok())).await?;
+        Ok(source.map(|source| Upload::verified(header, verified.into_checkpoints().into(), source)))
+    }
+
+    fn remove_partials_of(&self, digest: Digest) -> Task<(), Halt> {
+        let folder = self.0.partials.clone();
+        offload(move || Partial::remove_idle_of(&folder, digest))
     }
 }

@@ -1,19 +1,23 @@
-//! Ready-made ways to carry [`Frame`](crate::Frame)s.
+//! Ready-made ways to carry [`Frame`]s.
 //!
 //! | You have | Use |
 //! | --- | --- |
 //! | `AsyncRead` and `AsyncWrite`: TCP, a Unix socket, TLS, stdio | [`byte_stream`], or [`FrameWriter`] and [`FrameReader`] |
 //! | A sink and a stream of byte messages: WebSocket, NATS, a `bytes` field | [`messages`], or [`MessageSink`] and [`MessageStream`] |
+//! | One session, and many transfers at once | [`multiplex`] |
 //! | A test | [`pair`] |
 //!
 //! Each obeys [`Limits::max_message_size`](crate::Limits::max_message_size) in both directions.
 //! Any other `Sink` and `Stream` of frames works as well, with no adapter.
 
+mod channels;
 mod memory;
 mod messages;
 mod reader;
 mod writer;
 
+pub use channels::{ChannelOptions, ChannelSink, ChannelStream, Channels, Role, multiplex};
+use futures::{Sink, TryStream};
 pub use memory::{MemorySink, MemoryStream, pair};
 pub use messages::{MessageSink, MessageStream, messages};
 pub use reader::FrameReader;
@@ -22,9 +26,20 @@ pub use writer::FrameWriter;
 pub(crate) use writer::WriteQueue;
 
 use crate::{
-    protocol::Limits,
+    error::BoxError,
+    protocol::{Frame, Limits},
     runtime::activity::{self, Direction},
 };
+
+pub(crate) trait FrameSink: Sink<Frame, Error: Into<BoxError>> {}
+
+impl<S: Sink<Frame, Error: Into<BoxError>>> FrameSink for S {}
+
+/// It has no type of its own for the error. With one, rustc fails to see that a future is `Send`
+/// when that error is `BoxError`.
+pub(crate) trait FrameStream: TryStream<Ok = Frame, Error: Into<BoxError>> {}
+
+impl<S: TryStream<Ok = Frame, Error: Into<BoxError>>> FrameStream for S {}
 
 /// Frames over a byte stream in both directions, each behind its length as a protobuf varint.
 ///

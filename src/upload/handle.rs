@@ -4,11 +4,10 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncRead;
 
-use super::{READ_SIZE, Source, TINY_PIECE, UploadOptions, index, recut};
+use super::{Source, UploadOptions};
 use crate::{
     error::Error,
-    protocol::{Checkpoints, ChunkPiece, DataUpload, Digest, Frame, Hasher, Indexer, Layout, Payload, Split, prefix},
-    runtime::Lane,
+    protocol::{Checkpoints, DataUpload, Digest, Frame, Hasher, Layout, Payload, Split, prefix},
 };
 
 /// A payload that is hashed and ready to be sent, any number of times. It is cheap to clone.
@@ -22,8 +21,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Upload {
     pub(crate) layout: Layout,
-    source: Arc<dyn Source>,
-    trust: Trust,
+    pub(super) source: Arc<dyn Source>,
+    pub(super) trust: Trust,
 }
 
 /// What vouches for the bytes of an upload.
@@ -31,6 +30,8 @@ pub struct Upload {
 pub(crate) enum Trust {
     /// This process has hashed them, and the source would notice a change.
     Hashed,
+    /// The caller. A receiver checks them, so they are hashed only when they are read here.
+    Claimed,
     /// Nothing, so they are hashed whenever they are read.
     Stored,
 }
@@ -115,6 +116,36 @@ impl Upload {
         })
     }
 
+    /// Its bytes, in order, with no temporary copy. They are hashed on the way unless this process
+    /// has hashed them before.
+    ///
+    /// **The bytes are verified only once the stream has ended without an error.** The last ones are
+    /// held back until then.
+    pub fn stream(&self) -> impl Stream<Item = Result<Bytes, Error>> + Send + Unpin + use<> {
+        let trust = if self.trust == Trust::Hashed { Trust::Hashed } else { Trust::Stored };
+        self.clone().with_trust(trust).pieces(Hasher::default()).map_ok(|piece| piece.data)
+    }
+
+    /// Reads it into memory, verified. That takes as much memory as its [size](Self::size).
+    ///
+    /// # Errors
+    ///
+    /// If the source fails, has changed or is damaged, or there is not enough memory.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the reading.
+    pub async fn to_bytes(&self) -> Result<Bytes, Error> {
+        let (mut whole, mut blocks) = (Vec::new(), self.stream());
+        whole
+            .try_reserve_exact(self.size().try_into().unwrap_or(usize::MAX))
+            .map_err(|error| Error::Destination(error.into()))?;
+        while let Some(block) = blocks.try_next().await? {
+            whole.extend_from_slice(&block);
+        }
+        Ok(whole.into())
+    }
+
     /// Like `frames`, but the source's error stays as it is.
     pub(crate) fn try_frames(&self) -> BoxStream<'static, Result<Frame, Error>> {
         let pieces = self.pieces(Hasher::default()).map(|piece| piece.map(Frame::Piece));
@@ -125,46 +156,6 @@ impl Upload {
     pub(crate) fn failure(&self, error: &Error) -> Frame {
         let reason = error.refusal().map_or_else(|| error.in_words(), |refusal| refusal.to_string());
         Frame::Failed(prefix(&reason, self.layout.piece_size).to_owned())
-    }
-
-    /// The pieces from `from.offset()`, which is a piece boundary. It ends after an error.
-    pub(crate) fn pieces(&self, from: Hasher) -> BoxStream<'static, Result<ChunkPiece, Error>> {
-        let layout = self.layout.clone();
-        let first = (from.offset() / layout.piece_size as u64) as u32;
-        let remaining = self.size() - from.offset();
-        let data = recut(self.source.read(from.offset(), layout.piece_size), remaining, layout.piece_size)
-            .zip(stream::iter(first..));
-        if self.trust == Trust::Hashed {
-            return data.map(move |(data, index)| Ok(layout.piece(index, data?))).boxed();
-        }
-        // The last piece is held back until the digest has matched.
-        let (lane, source, digest) = (Lane::new((from, layout)), self.source.clone(), self.digest());
-        let hashed = data.map(move |(data, index)| {
-            let data = data?;
-            Ok(lane.run(data.len() <= TINY_PIECE, move |(hasher, layout)| {
-                let piece = layout.hash_piece(index, data, hasher);
-                Ok((index + 1 < layout.header.pieces() || hasher.finish() == digest).then_some(piece))
-            }))
-        });
-        let pieces = hashed.try_buffered(2).and_then(move |piece| {
-            let source = source.clone();
-            async move {
-                match piece {
-                    Some(piece) => Ok(piece),
-                    None => Err(source.mismatch().await),
-                }
-            }
-        });
-        pieces.boxed()
-    }
-
-    /// The hash at `offset`, computed from the nearest state that is recorded.
-    pub(crate) async fn hasher_at(&self, offset: u64) -> Result<Hasher, Error> {
-        let mut indexer = Indexer::new(READ_SIZE);
-        indexer.hasher = self.layout.checkpoints.before(offset);
-        let missing = offset - indexer.hasher.offset();
-        let blocks = recut(self.source.read(indexer.hasher.offset(), READ_SIZE), missing, READ_SIZE);
-        Ok(index(blocks, indexer).await?.hasher)
     }
 }
 

@@ -3,6 +3,7 @@
 mod first_pass;
 mod handle;
 mod options;
+mod pieces;
 mod progress;
 mod source;
 
@@ -10,5 +11,6 @@ pub(crate) use first_pass::{SMALL_PAYLOAD, TINY_PIECE, index};
 pub(crate) use handle::Trust;
 pub use handle::Upload;
 pub use options::UploadOptions;
+pub(crate) use pieces::Pieces;
 pub use progress::Progress;
 pub(crate) use source::{Blocks, FileSource, READ_SIZE, Source, recut};

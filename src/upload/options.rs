@@ -13,7 +13,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncRead;
 
-use super::{FileSource, READ_SIZE, Source, Upload, index};
+use super::{FileSource, READ_SIZE, Source, Trust, Upload, index};
 use crate::{
     disk::{
         AtPath,
@@ -118,7 +118,7 @@ impl UploadOptions {
             Opened::Stream(file) => return self.reader(tokio::fs::File::from_std(file)).await,
         };
         self.split.check_size(source.size())?;
-        let indexer = index(source.read(0, READ_SIZE), indexer).await?;
+        let indexer = index(source.read_to_hash(), indexer).await?;
         self.upload(indexer, source)
     }
 
@@ -132,7 +132,7 @@ impl UploadOptions {
         match open(path.as_ref()).await? {
             Opened::Regular(source) => {
                 let layout = Layout::new(self.upload_type, digest, source.size(), Arc::default(), self.split)?;
-                Ok(Upload::new(layout, source))
+                Ok(Upload::new(layout, source).with_trust(Trust::Claimed))
             }
             Opened::Stream(file) => {
                 let upload = self.reader(tokio::fs::File::from_std(file)).await?;

@@ -1,6 +1,6 @@
 //! Where an upload's bytes come from.
 
-use std::{fs::File, future::ready, io, sync::Arc};
+use std::{fs::File, future::ready, io, ops::Range, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
@@ -20,9 +20,14 @@ const READ_AHEAD: usize = 2;
 pub(crate) type Blocks = BoxStream<'static, Result<Bytes, Error>>;
 
 pub(crate) trait Source: Send + Sync {
-    /// The bytes from `offset` on. A source that finds itself changed fails before its
-    /// last block. Blocks that are a multiple of `piece_size` spare a copy.
-    fn read(&self, offset: u64, piece_size: usize) -> Blocks;
+    /// The bytes of `range`. A source that finds itself changed fails before its last block.
+    /// Blocks that are a multiple of `piece_size` spare a copy.
+    fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks;
+
+    /// The same source without its suspicion of a file that was merely touched, for a reader who hashes it.
+    fn lenient(&self) -> Option<Arc<dyn Source>> {
+        None
+    }
 
     /// The error for bytes that turn out not to have their digest.
     fn mismatch(&self) -> BoxFuture<'_, Error> {
@@ -31,13 +36,14 @@ pub(crate) trait Source: Send + Sync {
 }
 
 impl Source for Arc<[Bytes]> {
-    fn read(&self, offset: u64, _: usize) -> Blocks {
+    fn read(&self, range: Range<u64>, _: usize) -> Blocks {
         let segments = self.clone();
-        let mut skip = offset as usize;
+        let (mut skip, mut left) = (range.start as usize, (range.end - range.start) as usize);
         stream::iter((0..segments.len()).map(move |index| {
             let skipped = skip.min(segments[index].len());
-            skip -= skipped;
-            Ok(segments[index].slice(skipped..))
+            let taken = left.min(segments[index].len() - skipped);
+            (skip, left) = (skip - skipped, left - taken);
+            Ok(segments[index].slice(skipped..skipped + taken))
         }))
         .boxed()
     }
@@ -48,22 +54,28 @@ pub(crate) struct FileSource {
     file: Arc<File>,
     size: u64,
     stamp: Option<Stamp>,
+    is_lenient: bool,
 }
 
 impl FileSource {
     /// A file that others may write to.
     pub(crate) fn watched(file: Arc<File>) -> io::Result<Self> {
         let stamp = Stamp::of(&file)?;
-        Ok(Self { file, size: stamp.size, stamp: Some(stamp) })
+        Ok(Self { file, size: stamp.size, stamp: Some(stamp), is_lenient: false })
     }
 
     /// The first `size` bytes of a file that is ours alone, or is verified in another way.
     pub(crate) fn unwatched(file: Arc<File>, size: u64) -> Self {
-        Self { file, size, stamp: None }
+        Self { file, size, stamp: None, is_lenient: false }
     }
 
     pub(crate) fn size(&self) -> u64 {
         self.size
+    }
+
+    /// All of it, for a reader who hashes it, and so need not fear an edit with a false date.
+    pub(crate) fn read_to_hash(&self) -> Blocks {
+        Self { is_lenient: true, ..self.clone() }.read(0..self.size, READ_SIZE)
     }
 
     /// Whole pieces. Tiny ones mean a slow link, which should not tie up large blocks.
@@ -80,25 +92,32 @@ impl FileSource {
         })?;
         block.advance(len);
         // After every block, since blocks are read ahead in any order.
-        if self.stamp.is_some() && self.stamp != Some(Stamp::of(&self.file).map_err(Error::Source)?) {
-            return Err(Error::SourceChanged);
+        if let Some(stamp) = self.stamp {
+            let now = Stamp::of(&self.file).map_err(Error::Source)?;
+            if now != stamp && !(self.is_lenient && stamp.looks_unedited(&now)) {
+                return Err(Error::SourceChanged);
+            }
         }
         Ok(buffers.lend(block))
     }
 }
 
 impl Source for FileSource {
-    fn read(&self, offset: u64, piece_size: usize) -> Blocks {
+    fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
         let block_size = Self::block_size(piece_size);
         let (source, buffers) = (self.clone(), Buffers::shared());
-        stream::iter((offset..self.size).step_by(block_size))
+        stream::iter(range.clone().step_by(block_size))
             .map(move |offset| {
                 let (source, buffers) = (source.clone(), buffers.clone());
-                let len = (source.size - offset).min(block_size as u64) as usize;
+                let len = (range.end - offset).min(block_size as u64) as usize;
                 blocking(move || source.read_block(offset, len, &buffers))
             })
             .buffered(READ_AHEAD)
             .boxed()
+    }
+
+    fn lenient(&self) -> Option<Arc<dyn Source>> {
+        Some(Arc::new(Self { is_lenient: true, ..self.clone() }))
     }
 }
 

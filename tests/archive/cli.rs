@@ -50,6 +50,7 @@ fn what_writes_nothing_says_why() {
         ("unpack in.tar out --max-size 1k", 1, "(--max-size)"),
         ("unpack in.tar out --max-entries 3", 1, "(--max-entries)"),
         ("unpack in.tar out --max-header-size 511", 1, "(--max-header-size)"),
+        (&format!("unpack in.tar out --expect {}", sha256(b"")), 1, "expected digest e3b0"),
         ("unpack typo.tar out", 1, "typo.tar"),
         ("unpack - out", 0, "no modules"),
     ] {

@@ -260,3 +260,29 @@ fn one_blocking_thread_is_enough() {
     let unpacked = runtime.block_on(Unpacker::new().reader(tokio::fs::File::from_std(file), Workdir::new()));
     assert_eq!(unpacked.unwrap().files(), 4);
 }
+
+#[tokio::test]
+async fn an_upload_or_an_expected_digest_is_verified_before_anything_is_moved() {
+    use hashfirst::{Error, UploadOptions};
+    let (workdir, folder, archive) = (version_1(), Workdir::new(), tar(&[module_file("new", "content")]));
+    let (before, path, digest) = (snapshot(&workdir), folder.as_ref().join("tar"), crate::support::sha256(&archive));
+    // Damage to a file's content still parses, and damage to a header does not.
+    for flipped in [512, 5] {
+        let mut damaged = archive.clone();
+        damaged[flipped] ^= 1;
+        fs::write(&path, damaged).unwrap();
+        let upload = UploadOptions::new().file_with_digest(&path, digest).await.unwrap();
+        assert!(matches!(
+            Unpacker::new().upload(&upload, &workdir).await,
+            Err(UnpackError::Transfer(Error::SourceChanged))
+        ));
+        assert!(Unpacker::new().expected_digest(digest).file(&path, &workdir).await.is_err());
+        assert_eq!(snapshot(&workdir), before);
+    }
+    fs::write(&path, &archive).unwrap();
+    let upload = UploadOptions::new().file_with_digest(&path, digest).await.unwrap();
+    let other = Unpacker::new().expected_digest([0; 32].into()).upload(&upload, &workdir).await;
+    assert!(matches!(other, Err(UnpackError::UnexpectedDigest { actual, .. }) if actual == digest));
+    assert_eq!(Unpacker::new().expected_digest(digest).upload(&upload, &workdir).await.unwrap().files(), 1);
+    assert_eq!(Unpacker::new().expected_digest(digest).file(&path, &workdir).await.unwrap().files(), 1);
+}

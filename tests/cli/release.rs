@@ -113,3 +113,47 @@ fn a_server_that_allows_just_the_default_piece_takes_it() {
         succeeds(shell(folder.path(), &format!("{client} push in --retries 0 --exec {exec}")));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs git and the repository's history"]
+async fn todays_server_speaks_channels_and_the_releases_says_at_once_that_it_does_not() {
+    use hashfirst::transport::{Role, byte_stream, multiplex};
+    let [old, new] = pairs()[0];
+    for (program, failure) in [(new, None), (old, Some("the peer does not speak channels"))] {
+        let (folder, _) = input();
+        let _server = server(program, folder.path());
+        let (sink, stream) = byte_stream(
+            tokio::net::UnixStream::connect(folder.path().join("socket")).await.unwrap(),
+            &Default::default(),
+        );
+        let (channels, upload) =
+            (multiplex(sink, stream, Role::Client), hashfirst::Upload::from_bytes("modules").await.unwrap());
+        let pushed = hashfirst::resumable::Sender::new().send_with_retry(|| channels.open(), &upload).await;
+        assert_eq!(pushed.err().map(|error| error.to_string()).as_deref(), failure);
+        assert_eq!(succeeds(shell(folder.path(), &format!("{new} push in in --to unix:socket"))).lines().count(), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs git and the repository's history"]
+fn the_release_works_on_a_folder_that_has_been_evicted_from_and_pruned() {
+    let ([old, new], (folder, digest)) = (pairs()[0], input());
+    let run = |script: String| succeeds(shell(folder.path(), &script));
+    let [old_server, evicting] =
+        [format!("'{old} serve --stdio --store st'"), format!("'{new} serve --stdio --store st --quota 5m --evict'")];
+    fs::write(folder.path().join("other"), noise(9, SIZE)).unwrap();
+    run(format!(
+        "{old} push other --exec {old_server} && {old} push in --exec {evicting} && {old} push in --exec {evicting}"
+    ));
+    assert!(
+        run(format!("{old} store check --store st && {old} store list --store st")).starts_with(&digest.to_string())
+    );
+    run(format!(
+        "{old} push other --exec {old_server} && {new} pull {digest} out --cache st && {new} store prune --store st --max-size 5m"
+    ));
+    assert_eq!(run(format!("{old} store list --store st")).lines().count(), 1);
+    run(format!(
+        "{old} pull {digest} copy --exec {old_server} && cmp in copy && {old} store remove {digest} --store st"
+    ));
+    assert_eq!(run(format!("{new} store prune --store st --max-size 0 && find st -type f")), "");
+}

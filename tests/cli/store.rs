@@ -31,7 +31,9 @@ fn push_pull_and_upkeep_work_over_a_unix_socket_tcp_and_a_command() {
             succeeds(run(&format!("hashfirst pull sha256:{digest} out {from} --compress"))),
             format!("{digest}  out\n")
         );
-        assert_eq!(report(run(&format!("hashfirst pull {digest} out {from} --json"))), expected("already_present", 0));
+        let mut present = expected("already_present", 0);
+        present["source"] = "out".into();
+        assert_eq!(report(run(&format!("hashfirst pull {digest} out --from unix:nobody --json"))), present);
         assert_eq!(sha256(&fs::read(folder.path().join("out")).unwrap()), digest);
         assert_eq!(
             succeeds(run("hashfirst store check --store st && hashfirst store list --store st")),

@@ -88,3 +88,15 @@ async fn extraction_under_coders_rules_gives_the_tree_that_we_packed() {
     let link = fs::symlink_metadata(folder.join("out/.terraform/modules/repo/sub/link")).unwrap();
     assert!(link.is_file() && link.permissions().mode() & 0o100 != 0);
 }
+
+#[tokio::test]
+async fn the_fleet_downloads_each_payload_once_a_runner_despite_its_cut_link() {
+    let folder = tempdir().unwrap();
+    let printed = run(&mut example("fleet", folder.path(), "")).await.unwrap();
+    let figures: Vec<u64> = printed.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+    let [36, 3, used, moved] = figures[..] else { panic!("{printed}") };
+    assert!(
+        printed.starts_with("a link is cut\n") && (used / 4..used / 4 + 2 * MIB as u64).contains(&moved),
+        "{printed}"
+    );
+}

@@ -140,3 +140,40 @@ async fn publishing_keeps_a_link_and_a_mode_and_replaces_no_folder_or_socket() {
     }
     assert_eq!(names(&folder), ["link", "real", "socket"]);
 }
+
+#[tokio::test]
+async fn an_upload_reads_as_its_bytes_and_a_digest_that_was_only_claimed_is_checked() {
+    let (folder, data) = (tempfile::tempdir().unwrap(), noise(1, 2 * MIB + 5));
+    let (path, out) = (folder.path().join("in"), folder.path().join("out"));
+    fs::write(&path, &data).unwrap();
+    let claimed = |digest| UploadOptions::new().file_with_digest(&path, digest);
+    assert!(matches!(claimed(sha256(b"")).await.unwrap().to_file(&out).await, Err(Error::SourceChanged)));
+    assert_eq!(names(&folder), ["in"]);
+    for upload in [Upload::from_bytes(data.clone()).await, Upload::from_file(&path).await, claimed(sha256(&data)).await]
+    {
+        let copy = Upload::from(upload.unwrap().to_file(&out).await.unwrap());
+        assert!(copy.to_bytes().await.unwrap() == data && fs::read(&out).unwrap() == data);
+    }
+}
+
+#[tokio::test]
+async fn a_source_that_gets_a_mode_a_link_or_a_name_in_mid_send_arrives() {
+    let (folder, data) = (tempfile::tempdir().unwrap(), noise(1, 9 * MIB));
+    let path = folder.path().join("in");
+    type Touch = fn(&std::path::Path) -> std::io::Result<()>;
+    let touches: [Touch; 3] = [
+        |path| fs::set_permissions(path, fs::metadata(path)?.permissions()),
+        |path| fs::hard_link(path, path.with_extension("link")),
+        |path| fs::rename(path, path.with_extension("renamed")),
+    ];
+    for touch in touches {
+        fs::write(&path, &data).unwrap();
+        let mut count = 0..;
+        let frames = Upload::from_file(&path).await.unwrap().frames().inspect(|_| {
+            if count.next() == Some(2) {
+                touch(&path).unwrap();
+            }
+        });
+        assert_eq!(hashfirst::receive(frames.map(Ok::<_, Error>)).await.unwrap().to_bytes(), data);
+    }
+}

@@ -36,6 +36,8 @@ in_both_places!(
     payloads_and_partials_count_towards_the_quota_also_after_a_restart,
     senders_of_one_payload_all_succeed_under_a_quota_that_holds_it_once,
     a_pull_resumes_and_skips,
+    folders_that_a_cleaner_removes_are_made_again,
+    what_a_killed_server_left_goes_once_it_is_useless,
 );
 
 async fn payloads_are_put_listed_read_and_removed(place: Place) {
@@ -194,4 +196,25 @@ async fn senders_of_one_payload_all_succeed_under_a_quota_that_holds_it_once(pla
         outcomes.into_iter().map(Result::unwrap).filter(|outcome| !outcome.already_present()).collect();
     assert!(stored.iter().any(|outcome| outcome.resumed_from() == 3 * PIECE as u64));
     assert_eq!(store.check().await.unwrap().sound(), 1);
+}
+
+async fn folders_that_a_cleaner_removes_are_made_again(place: Place) {
+    let store = place.open_with(StoreOptions::new().quota(MIB as u64)).await;
+    for seed in 0..3 {
+        push(&store, &upload(seed, 100).await).await.unwrap();
+        fs::remove_dir_all(place.folder.path()).unwrap();
+        assert_eq!(store.expire_partials().await.unwrap(), 0);
+    }
+}
+
+async fn what_a_killed_server_left_goes_once_it_is_useless(place: Place) {
+    let (store, upload) = (place.open().await, upload(1, 9 * PIECE).await);
+    hang_up(begin_push(&Server::new(), &store, &upload, 2).await).await;
+    let partial = place.partials().remove(0);
+    let (young, old) = (partial.with_file_name(".hashfirst-young.tmp"), partial.with_file_name(".hashfirst-old.tmp"));
+    place.overwrite(&key(upload.digest()), noise(1, 9 * PIECE).into()).await;
+    assert!(push(&store, &upload).await.unwrap().already_present() && place.partials().is_empty());
+    [&partial, &young, &old].into_iter().for_each(|path| fs::write(path, "").unwrap());
+    set_modified(&old, SystemTime::now() - Duration::from_secs(25 * 3600));
+    assert_eq!((store.expire_partials().await.unwrap(), place.partials()), (1, vec![young]));
 }

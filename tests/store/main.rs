@@ -1,5 +1,6 @@
 //! Stores and their server, through the public API.
 
+mod cache;
 mod everywhere;
 mod fixture;
 mod place;

@@ -71,3 +71,19 @@ async fn a_bad_location_or_setting_is_refused_and_no_secret_is_shown() {
         );
     }
 }
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn refusals_over_the_quota_list_the_bucket_once_and_a_bucket_does_not_evict() {
+    let place = Place::bucket();
+    let (s3, store) = (place.s3.as_ref().unwrap(), place.open_with(StoreOptions::new().quota(150)).await);
+    for seed in 0..10 {
+        assert_eq!(store.put(&upload(seed, 100).await).await.is_ok(), seed == 0);
+    }
+    assert_eq!(s3.count("GET", "list-type=2"), 1);
+    assert!(matches!(store.prune(store::Prune::new()).await, Err(store::Error::CannotEvict)));
+    assert!(matches!(
+        StoreOptions::new().quota(1).evict(true).open(&s3.location).await,
+        Err(store::Error::CannotEvict)
+    ));
+}

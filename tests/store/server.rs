@@ -1,6 +1,10 @@
 use std::time::Duration;
 
-use hashfirst::{resumable::Receiver, store::Request};
+use hashfirst::{
+    resumable::Receiver,
+    store::Request,
+    transport::{Role, multiplex},
+};
 use tokio::time::{Instant, sleep};
 
 use crate::{place::Place, *};
@@ -113,21 +117,90 @@ async fn two_hundred_slow_uploads_share_one_budget_and_all_finish() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn slow_pulls_in_small_pieces_leave_room_for_others() {
-    let place = Place::folder();
-    let (server, store, large) =
-        (Server::new().memory_budget(8 * MIB as u64), place.open().await, upload(1, 5 * MIB).await);
-    store.put(&large).await.unwrap();
-    for _ in 0..16 {
-        let (sink, stream) = connect(&server, &store);
-        let slow = stream.then(|frame| async { (sleep(SECOND).await, frame).1 });
-        let receiver = Receiver::new().limits(Limits::default().max_message_size(KIB));
-        tokio::spawn(receiver.pull(sink, slow, large.digest(), place.folder.path().join("out")));
+async fn slow_pulls_leave_room_for_others_whatever_their_pieces() {
+    for (budget, pulls, cap) in [(8 * MIB, 16, KIB), (128 * MIB, 200, 4 * MIB)] {
+        let place = Place::folder();
+        let (server, store) = (Server::new().memory_budget(budget as u64), place.open().await);
+        let large = store.put(&Upload::from_bytes(noise(1, 12 * MIB)).await.unwrap()).await.unwrap().header().digest();
+        let mut clients = tokio::task::JoinSet::new();
+        for _ in 0..pulls {
+            let (sink, stream) = connect(&server, &store);
+            let slow = stream.then(|frame| async {
+                (sleep(30 * SECOND * u32::from(matches!(frame, Ok(Frame::Piece(_))))).await, frame).1
+            });
+            let receiver = Receiver::new().limits(Limits::default().max_message_size(cap)).window(1);
+            clients.spawn(receiver.pull(sink, slow, large, place.folder.path().join("out")));
+        }
+        sleep(3 * SECOND).await;
+        let (start, (mut sink, mut stream)) = (Instant::now(), connect(&server, &store));
+        for small in [upload(2, 4).await, Upload::from_bytes(noise(3, 2 * MIB)).await.unwrap()] {
+            Sender::new().send(&mut sink, &mut stream, &small).await.unwrap();
+            Receiver::new()
+                .pull(&mut sink, &mut stream, small.digest(), place.folder.path().join("small"))
+                .await
+                .unwrap();
+        }
+        assert!(start.elapsed() < SECOND && clients.try_join_next().is_none());
     }
-    sleep(3 * SECOND).await;
-    let (start, (sink, stream)) = (Instant::now(), connect(&server, &store));
-    Sender::new().send(sink, stream, &upload(2, 100).await).await.unwrap();
-    assert!(start.elapsed() < SECOND);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pull_arrives_whole_when_memory_is_too_short_to_read_ahead() {
+    let place = Place::folder();
+    let (store, upload, out) = (place.open().await, upload(1, MIB + 5).await, place.folder.path().join("out"));
+    store.put(&upload).await.unwrap();
+    for (budget, cap) in [(1, KIB), (1, 4 * MIB), (MIB, KIB)] {
+        let (sink, stream) = connect(&Server::new().memory_budget(budget as u64), &store);
+        Receiver::new()
+            .limits(Limits::default().max_message_size(cap))
+            .pull(sink, stream, upload.digest(), &out)
+            .await
+            .unwrap();
+        std::fs::remove_file(&out).unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_host_hears_how_each_request_in_a_channel_ended_and_the_session_outlives_them() {
+    let (place, (reports, mut heard)) = (Place::folder(), tokio::sync::mpsc::unbounded_channel());
+    let server = Server::new().max_connections(1).on_report(move |report| {
+        let result = report.result().map(|outcome| outcome.already_present()).map_err(|error| error.to_string());
+        reports.send((report.request(), report.size(), result, report.bytes_transferred())).unwrap();
+    });
+    let ((sink, stream), upload, out) =
+        (connect(&server, &place.open().await), upload(1, 100).await, place.folder.path().join("out"));
+    let channels = multiplex(sink, stream, Role::Client);
+    let pull = || Receiver::new().pull_with_retry(|| channels.open(), upload.digest(), &out);
+    let push = || Sender::new().retries(0).send_with_retry(|| channels.open(), &upload);
+    assert_eq!(refusal(pull().await).0, Reason::NotFound);
+    sleep(10_000 * SECOND).await;
+    tokio::try_join!(push(), push()).unwrap();
+    pull().await.unwrap();
+    server.shut_down();
+    assert!(channels.accept().await.is_none());
+    let (pushed, pulled) = (Request::Push(upload.header()), Request::Pull(upload.digest()));
+    let missing = Err(format!("declined: not found: {}", upload.digest()));
+    for expected in [
+        (pulled, None, missing, 0),
+        (pushed, Some(100), Ok(false), 100),
+        (pushed, Some(100), Ok(true), 0),
+        (pulled, Some(100), Ok(false), 100),
+    ] {
+        assert_eq!(heard.recv().await.unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_store_serves_and_refuses_a_push_by_name() {
+    let (place, upload) = (Place::folder(), upload(1, 100).await);
+    place.open().await.put(&upload).await.unwrap();
+    let store = place.open_with(hashfirst::store::StoreOptions::new().read_only(true)).await;
+    assert_eq!(
+        push(&store, &upload).await.unwrap_err().to_string(),
+        "the peer refused: denied: the store is read-only"
+    );
+    assert!(store.remove(upload.digest()).await.is_err());
+    assert_eq!(read(&store.get(upload.digest()).await.unwrap()).await.unwrap(), noise(1, 100));
 }
 
 #[tokio::test(start_paused = true)]

@@ -16,7 +16,7 @@ use futures::{
 use hashfirst::{
     Error, Frame, Limits, VerifiedFile,
     resumable::{Outcome, Receiver},
-    transport::{MessageSink, MessageStream, messages},
+    transport::{ChannelOptions, ChannelSink, ChannelStream, Channels, MessageSink, MessageStream, Role, messages},
 };
 use tokio::task::JoinSet;
 
@@ -97,11 +97,13 @@ pub struct Host {
     out: Arc<Path>,
     rule: Arc<Mutex<dyn FnMut(Passing) -> Fate + Send>>,
     attempts: JoinSet<Received>,
+    /// The sender's and the receiver's end.
+    session: Option<[Channels; 2]>,
 }
 
 impl Host {
     pub fn new(receiver: Receiver, out: &Path, rule: impl FnMut(Passing) -> Fate + Send + 'static) -> Self {
-        Self { receiver, out: out.into(), rule: Arc::new(Mutex::new(rule)), attempts: JoinSet::new() }
+        Self { receiver, out: out.into(), rule: Arc::new(Mutex::new(rule)), attempts: JoinSet::new(), session: None }
     }
 
     pub fn connect(&mut self) -> Ready<Result<End, Error>> {
@@ -111,6 +113,29 @@ impl Host {
         let receiver = self.receiver.clone().cancel_on(tokio::time::sleep(Duration::from_secs(100_000)));
         self.attempts.spawn(receiver.receive_file(sink, stream, self.out.clone()));
         ready(Ok(near))
+    }
+
+    /// Like `connect`, but on one session with channels, which is replaced only once it has failed.
+    pub fn open_channel(
+        &mut self,
+        options: &ChannelOptions,
+    ) -> impl Future<Output = Result<(ChannelSink, ChannelStream), Error>> + use<> {
+        let rule = self.rule.clone();
+        let [near, far] = self.session.take().filter(|[near, _]| !near.is_closed()).unwrap_or_else(|| {
+            let (near, far) = link(move |passing| rule.lock().unwrap()(passing));
+            [
+                options.clone().multiplex(near.0, near.1, Role::Client),
+                options.clone().multiplex(far.0, far.1, Role::Server),
+            ]
+        });
+        self.session = Some([near.clone(), far.clone()]);
+        let (receiver, out, patience) = (self.receiver.clone(), self.out.clone(), Duration::from_secs(100_000));
+        self.attempts.spawn(async move {
+            let (sink, stream) =
+                tokio::time::timeout(patience, far.accept()).await.ok().flatten().ok_or(Error::Disconnected)?;
+            receiver.cancel_on(tokio::time::sleep(patience)).receive_file(sink, stream, out).await
+        });
+        async move { near.open().await }
     }
 
     /// How each receiver ended, in the order in which they did.

@@ -1,5 +1,6 @@
 //! Two-way transfer, through the public API.
 
+mod channels;
 #[cfg(feature = "zstd")]
 mod compression;
 mod faults;

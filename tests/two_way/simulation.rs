@@ -1,4 +1,5 @@
-//! Both ends over a link that cuts, stalls, drops, repeats and corrupts, on paused time.
+//! Both ends over a link that cuts, stalls, drops, repeats and corrupts, on paused time. One seed in three
+//! runs in channels.
 //!
 //! `HASHFIRST_SEEDS=FIRST..END` picks the seeds. A seed fixes the payload, the settings and the
 //! sequence of faults, but not the order in which blocking threads finish.
@@ -11,7 +12,10 @@ use std::{
     time::Duration,
 };
 
-use hashfirst::resumable::{Receiver, Sender};
+use hashfirst::{
+    resumable::{Receiver, Sender},
+    transport::ChannelOptions,
+};
 
 use crate::{link::*, support::*, *};
 
@@ -35,6 +39,7 @@ async fn simulate(seed: u64) -> (bool, bool) {
     #[cfg(feature = "zstd")]
     let sender = sender.compress(random.bool());
 
+    let channels = (seed % 3 == 2).then(|| ChannelOptions::new().window(random.u64(..20 * PIECE as u64)));
     let (rarity, out, data) = (random.u32(8..200), scene.out.clone(), scene.data.clone());
     let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == b"older");
     // The rule runs in a task of its own, whose panic nobody would see.
@@ -52,7 +57,10 @@ async fn simulate(seed: u64) -> (bool, bool) {
             _ => Fate::Pass,
         }
     });
-    let sent = sender.send_with_retry(|| host.connect(), &scene.upload).await;
+    let sent = match &channels {
+        Some(options) => sender.send_with_retry(|| host.open_channel(options), &scene.upload).await,
+        None => sender.send_with_retry(|| host.connect(), &scene.upload).await,
+    };
     let has_payload = || fs::read(&scene.out).unwrap() == scene.data;
     assert!(sent.is_err() || has_payload(), "a receipt without the payload");
     let received = host.finish().await;

@@ -5,6 +5,7 @@ use std::{
 
 use crate::{
     archive::{MAX_DEPTH, MAX_NAME_LEN, shown},
+    protocol::Digest,
     runtime::Halt,
 };
 
@@ -72,7 +73,16 @@ pub enum UnpackError {
     /// The cancel future completed, or the runtime is shutting down.
     #[error("canceled")]
     Canceled,
-    /// The job panicked, which is a bug.
+    /// The archive is not the one that was [expected](super::Unpacker::expected_digest).
+    #[error("expected digest {expected}, but the archive hashes to {actual}")]
+    #[non_exhaustive]
+    UnexpectedDigest {
+        /// The digest that was asked for.
+        expected: Digest,
+        /// The archive's own.
+        actual: Digest,
+    },
+    /// The upload's source failed or is damaged, or a job panicked.
     #[error(transparent)]
     Transfer(crate::Error),
 }
@@ -93,6 +103,12 @@ impl From<crate::Error> for UnpackError {
 }
 
 impl UnpackError {
+    pub(super) fn check_digest(expected: Option<Digest>, actual: Digest) -> Result<(), Self> {
+        expected
+            .filter(|&expected| expected != actual)
+            .map_or(Ok(()), |expected| Err(Self::UnexpectedDigest { expected, actual }))
+    }
+
     pub(super) fn entry(name: &Path, problem: EntryProblem) -> Self {
         Self::Entry { name: shown(name), problem }
     }

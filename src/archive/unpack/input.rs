@@ -11,12 +11,12 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use flate2::bufread::MultiGzDecoder;
-use futures::{StreamExt, stream};
-use tokio::{io::AsyncRead, sync::mpsc};
-use tokio_util::{io::ReaderStream, sync::CancellationToken};
+use futures::{Stream, StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::UnpackError;
-use crate::protocol::KIB;
+use crate::protocol::{Digest, Hasher, KIB};
 
 pub(super) const BUFFER_SIZE: usize = 128 * KIB;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -136,13 +136,41 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-/// A blocking reader, and the future that feeds it from `reader`.
-pub(super) fn bridge(reader: impl AsyncRead) -> (impl Future<Output = ()>, Bridge) {
+/// Hashes what is read through it, if a digest is expected.
+pub(super) struct Hashing<R> {
+    inner: R,
+    expected: Option<Digest>,
+    hasher: Hasher,
+}
+
+impl<R: Read> Hashing<R> {
+    pub(super) fn new(inner: R, expected: Option<Digest>) -> Self {
+        Self { inner, expected, hasher: Hasher::default() }
+    }
+
+    /// For when it has been read to its end.
+    pub(super) fn finish(self) -> Result<(), UnpackError> {
+        UnpackError::check_digest(self.expected, self.hasher.finish())
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        if self.expected.is_some() {
+            self.hasher.update(&buffer[..count]);
+        }
+        Ok(count)
+    }
+}
+
+/// A blocking reader, and the future that feeds it from `stream`.
+pub(super) fn bridge(stream: impl Stream<Item = Result<Bytes, UnpackError>>) -> (impl Future<Output = ()>, Bridge) {
     let (sender, blocks) = mpsc::channel(4);
     let feeding = async move {
         // The end is spelled out, so that a dropped future is never taken for it.
         let end = stream::iter([Ok(None)]);
-        let mut blocks = pin!(ReaderStream::with_capacity(reader, BUFFER_SIZE).map(|block| block.map(Some)).chain(end));
+        let mut blocks = pin!(stream.map(|block| block.map(Some)).chain(end));
         while let Some(block) = blocks.next().await {
             if sender.send(block).await.is_err() {
                 break;
@@ -153,7 +181,7 @@ pub(super) fn bridge(reader: impl AsyncRead) -> (impl Future<Output = ()>, Bridg
 }
 
 pub(super) struct Bridge {
-    blocks: mpsc::Receiver<io::Result<Option<Bytes>>>,
+    blocks: mpsc::Receiver<Result<Option<Bytes>, UnpackError>>,
     /// `None` at the end.
     current: Option<Bytes>,
 }
@@ -163,7 +191,7 @@ impl Read for Bridge {
         while self.current.as_ref().is_some_and(Bytes::is_empty) {
             let block = self.blocks.blocking_recv().ok_or_else(|| io::Error::other(UnpackError::Canceled))?;
             // The stream ends at any error, so not even an interruption may be retried.
-            self.current = block.map_err(|error| io::Error::other(UnpackError::Read(error)))?;
+            self.current = block.map_err(io::Error::other)?;
         }
         self.current.as_mut().map_or(Ok(0), |block| block.reader().read(buffer))
     }

@@ -14,17 +14,18 @@ use std::{
     path::Path,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, TryStreamExt};
 use tokio::io::AsyncRead;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 pub use self::error::{EntryProblem, UnpackError};
 use self::{input::Bounds, staging::Staging};
 use super::DEFAULT_MAX_ENTRIES;
 use crate::{
     disk::AtPath,
-    protocol::Payload,
+    protocol::{Digest, Payload},
     runtime::{Task, blocking, offload, on_own_thread, unless},
+    upload::Upload,
 };
 
 /// Unpacks `payload` into `workdir`, with the defaults of [`Unpacker`].
@@ -55,13 +56,14 @@ pub async fn unpack(payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpa
 #[must_use]
 pub struct Unpacker<C = Pending<()>> {
     limits: Bounds,
+    expected_digest: Option<Digest>,
     canceled: C,
 }
 
 impl Default for Unpacker {
     fn default() -> Self {
         let limits = Bounds { max_entries: DEFAULT_MAX_ENTRIES, max_size: 2 << 30, max_header_size: 1 << 20 };
-        Self { limits, canceled: pending() }
+        Self { limits, expected_digest: None, canceled: pending() }
     }
 }
 
@@ -92,10 +94,16 @@ impl<C: Future> Unpacker<C> {
         self
     }
 
+    /// Changes nothing unless the archive, as it is before any decompression, has this SHA-256.
+    pub fn expected_digest(mut self, digest: Digest) -> Self {
+        self.expected_digest = Some(digest);
+        self
+    }
+
     /// Cleans up and fails with [`UnpackError::Canceled`] if `canceled` completes before the moves
     /// into place begin.
     pub fn cancel_on<F: Future>(self, canceled: F) -> Unpacker<F> {
-        Unpacker { limits: self.limits, canceled }
+        Unpacker { limits: self.limits, expected_digest: self.expected_digest, canceled }
     }
 
     /// Unpacks a payload. An empty one is how Coder says "no modules", and changes nothing.
@@ -104,8 +112,33 @@ impl<C: Future> Unpacker<C> {
     ///
     /// If the archive is damaged, passes a limit or has an entry that is refused, or `workdir`
     /// cannot be written.
-    pub async fn payload(self, payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
+    pub async fn payload(mut self, payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
+        UnpackError::check_digest(self.expected_digest.take(), payload.digest())?;
         self.drive(payload.reader(), workdir.as_ref(), pending(), on_blocking_pool).await
+    }
+
+    /// Unpacks an upload, such as one from a [`Store`](crate::store::Store). It is read once, and
+    /// verified before anything is moved into place.
+    ///
+    /// # Errors
+    ///
+    /// As [`payload`](Self::payload), and [`UnpackError::Transfer`] if its source fails or is damaged.
+    pub async fn upload(mut self, upload: &Upload, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
+        UnpackError::check_digest(self.expected_digest.take(), upload.digest())?;
+        let (feeding, source) = input::bridge(upload.stream().err_into());
+        let unpacked = self.drive(source, workdir.as_ref(), feeding, on_own_thread).await;
+        // A damaged copy may upset the parser before its digest has been compared. Only that sets it aside.
+        if let Err(
+            UnpackError::Malformed { .. }
+            | UnpackError::Truncated
+            | UnpackError::Entry { .. }
+            | UnpackError::TooLarge { .. }
+            | UnpackError::HeaderTooLarge { .. },
+        ) = unpacked
+        {
+            upload.stream().map_ok(drop).try_collect::<()>().await?;
+        }
+        unpacked
     }
 
     /// Unpacks a file, which may be a pipe.
@@ -119,7 +152,7 @@ impl<C: Future> Unpacker<C> {
         let mut canceled = std::pin::pin!(self.canceled);
         // Opening a pipe waits for its writer.
         let (found, file) = unless(&mut canceled, opening).await??.map_err(UnpackError::Read)?;
-        let unpacker = Unpacker { limits: self.limits, canceled };
+        let unpacker = Unpacker { limits: self.limits, expected_digest: self.expected_digest, canceled };
         match found.is_file() {
             true => unpacker.drive(file, workdir.as_ref(), pending(), on_blocking_pool).await,
             false => unpacker.reader(tokio::fs::File::from_std(file), workdir).await,
@@ -132,7 +165,8 @@ impl<C: Future> Unpacker<C> {
     ///
     /// As [`payload`](Self::payload), and if the reader fails.
     pub async fn reader(self, reader: impl AsyncRead, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
-        let (feeding, source) = input::bridge(reader);
+        let (feeding, source) =
+            input::bridge(ReaderStream::with_capacity(reader, input::BUFFER_SIZE).map_err(UnpackError::Read));
         // Not on the blocking pool: the job waits for a reader that may itself need a thread there.
         self.drive(source, workdir.as_ref(), feeding, on_own_thread).await
     }
@@ -146,8 +180,10 @@ impl<C: Future> Unpacker<C> {
         start: fn(Job) -> io::Result<Task<Unpacked, UnpackError>>,
     ) -> Result<Unpacked, UnpackError> {
         let (limits, workdir, stop) = (self.limits, workdir.to_owned(), CancellationToken::new());
+        let expected_digest = self.expected_digest;
         let stop_on_drop = stop.clone().drop_guard();
-        let mut result = start(Box::new(move || run(source, &workdir, limits, &stop))).map_err(UnpackError::Read)?;
+        let mut result = start(Box::new(move || run(source, &workdir, limits, expected_digest, &stop)))
+            .map_err(UnpackError::Read)?;
         tokio::select! {
             biased;
             _ = self.canceled => drop(stop_on_drop),
@@ -164,9 +200,17 @@ fn on_blocking_pool(job: Job) -> io::Result<Task<Unpacked, UnpackError>> {
     Ok(blocking(job))
 }
 
-fn run(source: impl Read, workdir: &Path, limits: Bounds, stop: &CancellationToken) -> Result<Unpacked, UnpackError> {
+fn run(
+    source: impl Read,
+    workdir: &Path,
+    limits: Bounds,
+    expected: Option<Digest>,
+    stop: &CancellationToken,
+) -> Result<Unpacked, UnpackError> {
     let staging = Staging::create(workdir).map_err(UnpackError::Write)?;
-    let unpacked = extract::extract(source, staging.open_new().map_err(UnpackError::Write)?, limits, stop)?;
+    let mut source = input::Hashing::new(source, expected);
+    let unpacked = extract::extract(&mut source, staging.open_new().map_err(UnpackError::Write)?, limits, stop)?;
+    source.finish()?;
     if stop.is_cancelled() {
         return Err(UnpackError::Canceled);
     }

@@ -3,13 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use futures::StreamExt;
-use hashfirst::{
-    Error, Limits, Receiver,
-    archive::{Packer, Unpacker},
-};
+use hashfirst::archive::{Packer, Unpacker};
 
-use crate::{Exit, one_way::out_parser, output, size};
+use crate::{Exit, one_way::out_parser, output, size, unless};
 
 #[derive(Args)]
 pub struct PackArguments {
@@ -35,6 +31,9 @@ pub struct UnpackArguments {
     archive: PathBuf,
     /// The folder whose .terraform/modules is replaced; it is created if need be
     workdir: PathBuf,
+    /// Change nothing unless the archive has this SHA-256
+    #[arg(long, value_name = "DIGEST")]
+    expect: Option<hashfirst::Digest>,
     /// The largest tar to accept, after gzip is undone [default: 2GiB]
     #[arg(long, value_name = "N", value_parser = size::parse)]
     max_size: Option<u64>,
@@ -50,25 +49,19 @@ pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin
     let packer = Packer::new().spool_dir(std::env::temp_dir()).leave_out_to_fit(arguments.leave_out_to_fit);
     let packer = arguments.max_size.into_iter().fold(packer, Packer::max_size);
     let packer = arguments.max_entries.into_iter().fold(packer, Packer::max_entries);
-    let packed = tokio::select! {
-        packed = packer.pack(&arguments.workdir) => packed?,
-        _ = &mut interrupted => return Err(Error::Canceled.into()),
-    };
+    let packed = unless(&mut interrupted, async { Ok(packer.pack(&arguments.workdir).await) }).await??;
     packed.report().iter().for_each(output::note);
     let Some(upload) = packed.upload() else {
         output::note(format_args!("no downloaded modules to pack in {:?}; nothing was written", arguments.workdir));
         return Ok(());
     };
-    let file = Receiver::new()
-        .limits(Limits::default().max_file_size(upload.size()))
-        .cancel_on(interrupted)
-        .receive_file(upload.frames().map(Ok::<_, Error>), &arguments.out)
-        .await?;
+    let file = unless(interrupted, upload.to_file(&arguments.out)).await?;
     Ok(output::digest_line(file.digest(), &arguments.out)?)
 }
 
 pub async fn unpack(arguments: UnpackArguments, interrupted: impl Future) -> Exit {
     let unpacker = Unpacker::new().cancel_on(interrupted);
+    let unpacker = arguments.expect.into_iter().fold(unpacker, Unpacker::expected_digest);
     let unpacker = arguments.max_size.into_iter().fold(unpacker, Unpacker::max_size);
     let unpacker = arguments.max_entries.into_iter().fold(unpacker, Unpacker::max_entries);
     let unpacker = arguments.max_header_size.into_iter().fold(unpacker, Unpacker::max_header_size);

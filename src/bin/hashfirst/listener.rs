@@ -50,7 +50,10 @@ async fn bind_tcp(address: &str, allow_remote: bool) -> io::Result<TcpListener> 
     addresses.sort_by_key(SocketAddr::is_ipv6);
     let address = *addresses.first().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-    socket.set_reuseaddr(true)?;
+    // On Windows it would let another program take the port.
+    socket.set_reuseaddr(cfg!(unix))?;
+    // A session with channels may be idle for any time, so nothing else would notice a client that has vanished.
+    socket.set_keepalive(true)?;
     socket.bind(address)?;
     // A fleet of runners tends to connect all at once.
     socket.listen(1024)

@@ -3,18 +3,23 @@
 mod address;
 mod archive;
 mod client;
+mod kept;
 mod listener;
 mod one_way;
 mod output;
 mod pace;
+mod pull;
+mod push;
+mod serve;
 mod size;
 mod stdio;
 mod store;
 mod system;
 
-use std::process::ExitCode;
+use std::{cell::Cell, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
+use futures::FutureExt;
 use hashfirst::{BoxError, Error};
 use tokio::runtime::Builder;
 
@@ -40,15 +45,17 @@ enum Command {
     /// Unpack a module archive into a Terraform directory
     Unpack(archive::UnpackArguments),
     /// Answer push and pull from a store
-    Serve(store::ServeArguments),
-    /// Store a file on a server, resuming if the link breaks
-    Push(client::PushArguments),
+    Serve(serve::ServeArguments),
+    /// Store files on a server, resuming if the link breaks
+    Push(push::PushArguments),
     /// Fetch a payload from a server by its digest, resuming if the link breaks
-    Pull(client::PullArguments),
+    Pull(pull::PullArguments),
     /// Look after a store
     #[command(subcommand)]
     Store(store::StoreCommand),
 }
+
+const CLEANING_UP: Duration = Duration::from_secs(1);
 
 type Exit = Result<(), BoxError>;
 
@@ -68,25 +75,26 @@ fn run_to_end(command: Command) -> Exit {
     let mut builder =
         if matches!(command, Command::Serve(_)) { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.enable_all().build()?;
+    let is_interrupted = Cell::new(false);
     let outcome = runtime.block_on(async {
-        let interrupted = system::interrupted()?;
+        let interrupted = system::interrupted()?.inspect(|()| is_interrupted.set(true));
         match command {
             Command::Send(arguments) => one_way::send(arguments, interrupted).await,
             Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
             Command::Pack(arguments) => archive::pack(arguments, interrupted).await,
             Command::Unpack(arguments) => archive::unpack(arguments, interrupted).await,
-            Command::Serve(arguments) => store::serve(arguments, interrupted).await,
-            Command::Push(arguments) => client::push(arguments, interrupted).await,
-            Command::Pull(arguments) => client::pull(arguments, interrupted).await,
+            Command::Serve(arguments) => serve::serve(arguments, interrupted).await,
+            Command::Push(arguments) => push::push(arguments, interrupted).await,
+            Command::Pull(arguments) => pull::pull(arguments, interrupted).await,
             Command::Store(command) => store::maintain(command, interrupted).await,
         }
     });
-    // A read of stdin cannot be interrupted, so it is not waited for.
-    runtime.shutdown_background();
+    // Work that was dropped removes its temporary file in the background. But a read of stdin cannot be interrupted.
+    runtime.shutdown_timeout(if is_interrupted.get() { CLEANING_UP } else { Duration::ZERO });
     outcome
 }
 
-/// For work that leaves nothing behind when it is dropped.
+/// For work that cleans up by itself when it is dropped.
 async fn unless<T>(interrupted: impl Future, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     tokio::select! {
         result = work => result,

@@ -35,6 +35,10 @@ pub fn note(text: impl Display) {
 
 /// One line on stderr that names the error and its causes.
 pub fn failure(error: &(dyn Error + 'static)) {
+    note(format_args!("hashfirst: {}", explained(error)));
+}
+
+pub fn explained(error: &(dyn Error + 'static)) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string) {
         if !text.contains(&cause) {
@@ -42,7 +46,7 @@ pub fn failure(error: &(dyn Error + 'static)) {
         }
     }
     let text = FLAGS.iter().fold(text, |text, (setting, flag)| text.replace(setting, flag));
-    note(format_args!("hashfirst: {}", text.replace(char::is_control, " ")));
+    text.replace(char::is_control, " ")
 }
 
 /// The line that `sha256sum` prints, with its escapes, so that `sha256sum --check` reads it.

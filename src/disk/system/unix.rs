@@ -1,10 +1,13 @@
 use std::{
-    fs::{File, Metadata, Permissions},
+    fs::{File, Metadata, Permissions, TryLockError},
     io,
     os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::Path,
     sync::Arc,
+    time::SystemTime,
 };
+
+use rustix::io::Errno;
 
 pub(crate) fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
@@ -45,6 +48,20 @@ pub(crate) fn hold(file: &File) -> io::Result<()> {
 /// Opens a file and holds it, unless somebody else does.
 pub(crate) fn try_hold(path: &Path) -> Option<File> {
     File::options().read(true).write(true).open(path).ok().filter(|file| file.try_lock().is_ok())
+}
+
+/// Like [`try_hold`], but creates the file if need be, and tells a rival from an error.
+pub(crate) fn try_create_and_hold(path: &Path) -> io::Result<Option<File>> {
+    let file = match File::options().append(true).create(true).open(path) {
+        // Another user's, which can be locked all the same.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => File::open(path).map_err(|_| error)?,
+        opened => opened?,
+    };
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
 }
 
 pub(crate) fn release(file: &File) {
@@ -108,6 +125,21 @@ pub(crate) fn write_back(_file: &File, _range: std::ops::Range<u64>) {
         std::num::NonZero::new(_range.end - _range.start),
         rustix::fs::Advice::DontNeed,
     );
+}
+
+/// The bytes that are free for this user, if the file system tells.
+pub(crate) fn free_space(folder: &Path) -> Option<u64> {
+    let found = rustix::fs::statvfs(folder).ok().filter(|found| found.f_blocks > 0)?;
+    Some(if user() == 0 { found.f_bfree } else { found.f_bavail }.saturating_mul(found.f_frsize))
+}
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+/// Gives a folder a time that no earlier change had, however coarse the system's own clock is.
+pub(crate) fn mark_changed(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.set_modified(SystemTime::now())
 }
 
 /// Tells this user's files from those of others in the temporary folder.

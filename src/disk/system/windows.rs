@@ -13,6 +13,10 @@ use std::{
 const RIVALS: usize = 16;
 const FILE_SHARE_READ: u32 = 1;
 const FILE_SHARE_DELETE: u32 = 4;
+const FILE_WRITE_ATTRIBUTES: u32 = 0x100;
+const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+const ERROR_TOO_MANY_OPEN_FILES: i32 = 4;
+const ERROR_SHARING_VIOLATION: i32 = 32;
 
 pub(crate) fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
     while !buffer.is_empty() {
@@ -62,6 +66,20 @@ pub(crate) fn hold(_: &File) -> io::Result<()> {
 
 pub(crate) fn try_hold(path: &Path) -> Option<File> {
     sole_writer().open(path).ok()
+}
+
+pub(crate) fn try_create_and_hold(path: &Path) -> io::Result<Option<File>> {
+    match sole_writer().create(true).open(path) {
+        Err(error) if error.raw_os_error() == Some(ERROR_SHARING_VIOLATION) => Ok(None),
+        // Its last holder is just removing it.
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied
+                && tempfile::tempfile_in(crate::disk::folder_of(path)).is_ok() =>
+        {
+            Ok(None)
+        }
+        opened => opened.map(Some),
+    }
 }
 
 pub(crate) fn release(_: &File) {}
@@ -125,6 +143,21 @@ pub(crate) fn sync_folder(_: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn write_back(_: &File, _: std::ops::Range<u64>) {}
+
+/// The standard library cannot ask, so a full disk shows at the first write that fails.
+pub(crate) fn free_space(_: &Path) -> Option<u64> {
+    None
+}
+
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(ERROR_TOO_MANY_OPEN_FILES)
+}
+
+pub(crate) fn mark_changed(folder: &Path) -> io::Result<()> {
+    let folder =
+        File::options().access_mode(FILE_WRITE_ATTRIBUTES).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(folder)?;
+    folder.set_modified(std::time::SystemTime::now())
+}
 
 /// Each user has a temporary folder of their own.
 #[cfg(feature = "s3")]

@@ -8,7 +8,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags},
     fs::Mode,
-    process::umask,
+    process::{Resource, Rlimit, getrlimit, setrlimit, umask},
 };
 use tokio::{
     net::{UnixListener, UnixStream},
@@ -90,4 +90,11 @@ impl Drop for LocalListener {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.1);
     }
+}
+
+/// How many files the process may open, after raising that as far as it is allowed to.
+pub fn descriptor_limit() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    getrlimit(Resource::Nofile).current.and_then(|count| count.try_into().ok()).unwrap_or(usize::MAX)
 }

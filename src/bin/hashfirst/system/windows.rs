@@ -51,3 +51,7 @@ impl LocalListener {
 fn unsupported() -> io::Error {
     io::ErrorKind::Unsupported.into()
 }
+
+pub fn descriptor_limit() -> usize {
+    usize::MAX
+}

@@ -1,17 +1,22 @@
 //! A store in a local folder.
 
+mod inventory;
+
 use std::{
     fs::{self, File},
     io,
-    path::{MAIN_SEPARATOR, Path, PathBuf},
+    ops::Range,
+    path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use futures::FutureExt;
 
 use super::{
     Entry,
-    backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, digest_at, key},
+    backend::{Backend, DAMAGED, Eventually, Object, key},
+    ledger::Ledger,
 };
 use crate::{
     disk,
@@ -22,6 +27,7 @@ use crate::{
     upload::{Blocks, FileSource, Source},
 };
 
+#[derive(Clone)]
 pub(super) struct Folder {
     pub(super) root: PathBuf,
 }
@@ -30,11 +36,24 @@ fn reading<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'stat
     blocking(|| job().map_err(Error::Source)).boxed()
 }
 
-fn writing(job: impl FnOnce() -> io::Result<()> + Send + 'static) -> Eventually<'static, ()> {
+fn writing<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> Eventually<'static, T> {
     blocking(|| job().map_err(Error::Destination)).boxed()
 }
 
 impl Backend for Folder {
+    fn prepare(&self, partials: &Path) -> io::Result<()> {
+        if partials.is_dir() { Ok(()) } else { disk::create_folder(partials) }
+    }
+
+    fn as_folder(&self) -> Option<&Folder> {
+        Some(self)
+    }
+
+    fn survey(&self, mut ledger: Ledger) -> Eventually<'_, Ledger> {
+        let folder = self.clone();
+        reading(move || folder.update(&mut ledger).map(|()| ledger))
+    }
+
     fn read_memory(&self, piece_size: usize) -> u64 {
         8 * FileSource::block_size(piece_size) as u64
     }
@@ -49,42 +68,27 @@ impl Backend for Folder {
         })
     }
 
-    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, ()> {
+    fn commit(&self, digest: Digest, staged: Staged) -> Eventually<'_, Option<Arc<File>>> {
         let path = self.root.join(key(digest));
         writing(move || {
             disk::create_folder(folder_of(&path))?;
-            staged.publish(&Target::resolve(&path)?).map(drop)
+            // Storing is a use, and the system's own clock is too coarse to order those.
+            let _ = staged.file().set_modified(SystemTime::now());
+            let file = staged.publish(&Target::resolve(&path)?)?;
+            let _ = system::mark_changed(folder_of(&path));
+            Ok(Some(file))
         })
     }
 
     fn remove(&self, digest: Digest) -> Eventually<'_, ()> {
-        let path = self.root.join(key(digest));
-        writing(move || {
-            if_exists(fs::remove_file(&path)).at(&path)?.map_or(Ok(()), |()| disk::sync_folder(folder_of(&path)))
-        })
+        let folder = self.clone();
+        writing(move || folder.unlink(digest)?.map_or(Ok(()), |shard| disk::sync_folder(&shard)))
     }
 
     fn list(&self) -> Eventually<'_, Vec<Entry>> {
-        let payloads = self.root.join(PAYLOADS);
-        reading(move || {
-            let mut entries = Vec::new();
-            for folder in paths_in(&payloads)?.iter().filter(|folder| folder.is_dir()) {
-                for path in paths_in(folder)? {
-                    if let Some(digest) = digest_at(&path.to_string_lossy().replace(MAIN_SEPARATOR, "/"))
-                        && let Some(found) = if_exists(path.metadata()).at(&path)?
-                    {
-                        entries.push(Entry { digest, size: found.len() });
-                    }
-                }
-            }
-            Ok(entries)
-        })
+        let folder = self.clone();
+        reading(move || folder.entries())
     }
-}
-
-fn paths_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = if_exists(fs::read_dir(folder)).at(folder)?.into_iter().flatten();
-    entries.map(|entry| Ok(entry.at(folder)?.path())).collect()
 }
 
 struct StoredFile {
@@ -95,8 +99,8 @@ struct StoredFile {
 }
 
 impl Source for StoredFile {
-    fn read(&self, offset: u64, piece_size: usize) -> Blocks {
-        self.source.read(offset, piece_size)
+    fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
+        self.source.read(range, piece_size)
     }
 }
 
@@ -120,6 +124,7 @@ impl Object for StoredFile {
             // On a full disk it is better lost than served again.
             let moved = disk::create_folder(folder_of(&aside)).and_then(|()| disk::rename(&path, &aside));
             if_exists(moved.or_else(|_| fs::remove_file(&path))).at(&path)?;
+            let _ = system::mark_changed(folder_of(&path));
             disk::sync_folder(folder_of(&path))
         })
     }

@@ -1,0 +1,104 @@
+//! A store as a cache in front of a server.
+
+use std::{pin::pin, sync::Mutex, time::Duration};
+
+use futures::{Sink, Stream, TryFutureExt};
+
+use super::{Error, Store};
+use crate::{
+    error::BoxError,
+    protocol::{DataUpload, Digest, Frame, Limit},
+    resumable::{Outcome, Receiver, Tally},
+    runtime::{Halt, Watchdog, lock},
+    upload::{Progress, Upload},
+};
+
+/// How long a bucket may take to show what it has just stored.
+const LAG: Duration = Duration::from_secs(30);
+
+impl Store {
+    /// The payload from this store if it is there, or else from the server that `connect` leads to.
+    ///
+    /// All tasks and processes that want one digest share one download, which resumes after a broken
+    /// link. If the one that downloads dies, another takes over from its partial. `connect` is called
+    /// only for a download, once for each attempt; [`Channels::open`](crate::transport::Channels::open) fits.
+    ///
+    /// The upload stays readable even if the payload is evicted. If reading it fails with
+    /// [`SourceDamaged`](crate::Error::SourceDamaged), fetching again repairs the store.
+    ///
+    /// # Errors
+    ///
+    /// As [`Receiver::pull_with_retry`], and if the payload does not fit the store.
+    pub async fn fetch<F, Si, St, E, ConnectError>(
+        &self,
+        digest: Digest,
+        connect: impl FnMut() -> F,
+    ) -> Result<Upload, Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        Si: Sink<Frame, Error: Into<BoxError>>,
+        St: Stream<Item = Result<Frame, E>>,
+        E: Into<BoxError>,
+        ConnectError: Into<BoxError>,
+    {
+        Ok(self.fetch_with(Receiver::new(), digest, connect).await?.0)
+    }
+
+    /// Like [`fetch`](Self::fetch), with the options of `receiver`. The outcome says "already present"
+    /// unless this call downloaded the payload.
+    ///
+    /// It waits for another's download no longer than the [busy timeout](Receiver::busy_timeout), and
+    /// then makes its own.
+    ///
+    /// # Errors
+    ///
+    /// As [`fetch`](Self::fetch).
+    pub async fn fetch_with<F, Si, St, E, ConnectError>(
+        &self,
+        receiver: Receiver<impl FnMut(DataUpload) -> Result<(), String>, impl FnMut(Progress), impl Future>,
+        digest: Digest,
+        connect: impl FnMut() -> F,
+    ) -> Result<(Upload, Outcome), Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        Si: Sink<Frame, Error: Into<BoxError>>,
+        St: Stream<Item = Result<Frame, E>>,
+        E: Into<BoxError>,
+        ConnectError: Into<BoxError>,
+    {
+        if let Some(hit) = self.hit(digest).await? {
+            return Ok(hit);
+        }
+        let (receiver, canceled) = receiver.take_cancel();
+        let (mut canceled, name) = (pin!(canceled), digest.to_string());
+        let _turn = match Watchdog::started(receiver.patience()).guard(self.turn(&name), canceled.as_mut()).await {
+            Err(Halt::Stalled(_)) => None,
+            turn => Some(turn??),
+        };
+        if let Some(hit) = self.hit(digest).await? {
+            return Ok(hit);
+        }
+        let refusal = Mutex::new(None);
+        let landing = |offer| {
+            self.landing(offer).map_err(|error| match error {
+                Error::Transfer(error) => error,
+                // The server hears a refusal, and the caller the store's own error.
+                own => lock(&refusal).insert(own).as_refusal(),
+            })
+        };
+        let pulled = receiver.cancel_on(canceled).pull_into(connect, digest, Limit::FileSize, landing).await;
+        let (written, outcome) = pulled.map_err(|error| lock(&refusal).take().unwrap_or(error.into()))?;
+        match written {
+            Some(upload) => Ok((upload, outcome)),
+            None => Ok((self.wait_for(digest, LAG).await?, outcome)),
+        }
+    }
+
+    async fn hit(&self, digest: Digest) -> Result<Option<(Upload, Outcome)>, Error> {
+        match self.get(digest).await {
+            Ok(upload) => Ok(Some((upload.clone(), Tally::new(drop).outcome(upload.header(), None)))),
+            Err(Error::NotFound { .. } | Error::Transfer(crate::Error::SourceDamaged { .. })) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What a store holds, as this process last saw it. The files are the record, so a restart loses nothing.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::Instant;
+
+use super::Entry;
+use crate::protocol::Digest;
+
+/// How long it may miss a change that the back end gives no sign of.
+const MAX_AGE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// By the first byte of the digest, as on the disk.
+    shards: HashMap<u8, Shard>,
+    /// An entry's time here is never later than its true last use.
+    by_use: BTreeSet<(SystemTime, Digest)>,
+    total: u64,
+    pub(super) checked_at: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Shard {
+    /// When its folder had last changed, as of the entries.
+    version: Option<SystemTime>,
+    entries: HashMap<Digest, Entry>,
+}
+
+fn shard_of(digest: Digest) -> u8 {
+    digest.as_bytes()[0]
+}
+
+impl Ledger {
+    pub(super) fn is_stale(&self) -> bool {
+        self.checked_at.is_none_or(|checked_at| checked_at.elapsed() >= MAX_AGE)
+    }
+
+    pub(super) fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub(super) fn get(&self, digest: Digest) -> Option<Entry> {
+        self.shards.get(&shard_of(digest))?.entries.get(&digest).copied()
+    }
+
+    pub(super) fn insert(&mut self, entry: Entry) {
+        self.remove(entry.digest);
+        self.shards.entry(shard_of(entry.digest)).or_default().entries.insert(entry.digest, entry);
+        self.by_use.insert((entry.last_used, entry.digest));
+        self.total += entry.size;
+    }
+
+    pub(super) fn remove(&mut self, digest: Digest) {
+        if let Some(entry) = self.shards.get_mut(&shard_of(digest)).and_then(|shard| shard.entries.remove(&digest)) {
+            self.by_use.remove(&(entry.last_used, digest));
+            self.total -= entry.size;
+        }
+    }
+
+    pub(super) fn least_recently_used(&self) -> Option<Entry> {
+        self.get(self.by_use.first()?.1)
+    }
+
+    pub(super) fn version(&self, shard: u8) -> Option<SystemTime> {
+        self.shards.get(&shard)?.version
+    }
+
+    /// Forgets the shard's entries that are not among `present`, and returns those of `present` that it lacks.
+    pub(super) fn reconcile(
+        &mut self,
+        shard: u8,
+        version: Option<SystemTime>,
+        mut present: Vec<Digest>,
+    ) -> Vec<Digest> {
+        present.sort_unstable();
+        let shard = self.shards.entry(shard).or_default();
+        shard.version = version;
+        let gone: Vec<Digest> =
+            shard.entries.keys().copied().filter(|digest| present.binary_search(digest).is_err()).collect();
+        present.retain(|digest| !shard.entries.contains_key(digest));
+        gone.into_iter().for_each(|digest| self.remove(digest));
+        present
+    }
+}

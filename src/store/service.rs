@@ -1,0 +1,176 @@
+//! What a server does on one session.
+
+use std::{pin::pin, sync::Mutex};
+
+use futures::{FutureExt, StreamExt, future::FusedFuture, stream::FuturesUnordered};
+use tokio::sync::SemaphorePermit;
+use tracing::Instrument;
+
+use super::{Report, Request, Server, Store, server::unavailable};
+use crate::{
+    error::Error,
+    protocol::{Control, Frame, Hello, KIB, Limit, MESSAGE_OVERHEAD, Offer, Pull, Split, TwoWay},
+    resumable::{self, Conversation, Meter, Outcome, Tally},
+    runtime::{Duplex, FAREWELL_TIMEOUT, lock},
+    transport::{ChannelOptions, ChannelSink, ChannelStream, FrameSink, FrameStream, Role},
+    upload::Progress,
+};
+
+/// However busy the server is, a pull's pieces are no smaller than this.
+const SMALLEST_SHARE: u64 = 64 * KIB as u64;
+
+pub(super) struct Service<'a, A> {
+    pub(super) server: &'a Server,
+    pub(super) store: &'a Store,
+    pub(super) allow: Mutex<A>,
+}
+
+impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
+    /// Answers one request after another. Returns the client's hello if it turns to channels.
+    pub(super) async fn answer_all(
+        &self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+    ) -> Result<Option<Hello>, Error> {
+        loop {
+            conversation.progress();
+            let frame = match conversation.next_frame().await {
+                Ok(Frame::TwoWay(TwoWay(Control::Hello(hello)))) => return Ok(Some(hello)),
+                Err(Error::Disconnected | Error::Canceled) => return Ok(None),
+                frame => frame?,
+            };
+            self.answer(conversation, frame).instrument(tracing::info_span!("serve")).await?;
+            if self.server.shutdown.is_cancelled() {
+                return Ok(None);
+            }
+        }
+    }
+
+    pub(super) async fn answer_channels(
+        &self,
+        duplex: Duplex<impl FrameSink, impl FrameStream, Frame>,
+        hello: Hello,
+    ) -> Result<(), Error> {
+        let options = ChannelOptions::new().limits(self.server.policy.terms.limits.clone());
+        let (channels, driver) = options.start(Role::Server, Some(hello));
+        let serving = async move {
+            let mut running = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    biased;
+                    () = self.server.shutdown.cancelled() => break,
+                    Some(()) = running.next() => {}
+                    accepted = channels.accept() => match accepted {
+                        Some((sink, stream)) => running.push(self.answer_channel(sink, stream)),
+                        None => break,
+                    },
+                }
+            }
+            drop(channels);
+            running.count().await;
+        };
+        let (mut driving, mut serving) = (pin!(driver.run(duplex)), pin!(serving));
+        tokio::select! {
+            ended = &mut driving => {
+                serving.await;
+                ended
+            }
+            () = &mut serving => tokio::time::timeout(FAREWELL_TIMEOUT, driving).await.unwrap_or(Ok(())),
+        }
+    }
+
+    async fn answer_channel(&self, sink: ChannelSink, stream: ChannelStream) {
+        let canceled = pin!(self.server.shutdown.clone().cancelled_owned().fuse());
+        let mut conversation = Conversation::new(sink, stream, self.server.timeouts, canceled);
+        if let Err(error) = self.answer_all(&mut conversation).await {
+            tracing::debug!(error = &error as &dyn std::error::Error, "channel failed");
+            conversation.fail(&error).await;
+        }
+    }
+
+    async fn answer(
+        &self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        frame: Frame,
+    ) -> Result<(), Error> {
+        let (mut size, mut tally) = (None, Tally::new(drop));
+        let (request, result) = match frame {
+            Frame::TwoWay(TwoWay(Control::Offer(offer))) => {
+                size = Some(offer.header.size());
+                (Request::Push(offer.header), self.push(conversation, offer, &mut tally).await)
+            }
+            Frame::TwoWay(TwoWay(Control::Pull(pull))) => {
+                (Request::Pull(pull.digest), self.pull(conversation, pull, &mut size, &mut tally).await)
+            }
+            other => return Err(other.unexpected("a two-way offer or a pull").into()),
+        };
+        let result =
+            result.map_err(|error| if let Error::Canceled = error { unavailable("shutting down") } else { error });
+        self.server.reporter.tell(Report {
+            request,
+            size,
+            result: result.as_ref(),
+            bytes_transferred: tally.bytes_transferred(),
+        });
+        result.map(|outcome| tracing::debug!(?outcome, "request served"))
+    }
+
+    fn allows(&self, request: Request) -> F {
+        lock(&self.allow)(request)
+    }
+
+    /// Asks the host, and then waits for a seat.
+    async fn admit(&self, request: Request) -> Result<SemaphorePermit<'_>, Error> {
+        if !self.allows(request).await {
+            return Err(Error::denied(""));
+        }
+        self.server.requests.acquire().await.map_err(|_| Error::Canceled)
+    }
+
+    async fn push(
+        &self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        offer: Offer,
+        tally: &mut Tally<impl FnMut(Progress)>,
+    ) -> Result<Outcome, Error> {
+        let _seat = conversation.busy_with(self.admit(Request::Push(offer.header))).await?;
+        let landing = async { self.store.landing(offer).await.map_err(super::Error::into_transfer_error) };
+        let terms = (&self.server.policy, Limit::FileSize, &*self.server.budget);
+        Ok(resumable::accept(conversation, offer, terms, landing, tally).await?.1)
+    }
+
+    async fn pull(
+        &self,
+        conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        pull: Pull,
+        size: &mut Option<u64>,
+        tally: &mut Tally<impl FnMut(Progress)>,
+    ) -> Result<Outcome, Error> {
+        let Self { server, store, .. } = *self;
+        let _seat = conversation.busy_with(self.admit(Request::Pull(pull.digest))).await?;
+        let found = async {
+            // Ends in time for the answer to be "not visible yet", and not a stall.
+            let wait = pull.wait.min(server.timeouts.busy - server.timeouts.busy / 10);
+            let found =
+                if wait.is_zero() { store.get(pull.digest).await } else { store.wait_for(pull.digest, wait).await };
+            found.map_err(super::Error::into_transfer_error)
+        };
+        let upload = conversation.busy_with(found).await?;
+        *size = Some(upload.size());
+        let cap = pull
+            .max_message_size
+            .min(server.policy.terms.limits.get(Limit::MessageSize))
+            .min(self.share(upload.size()));
+        let upload = upload.with_split(Split::default_within(cap as usize))?;
+        let meter =
+            Meter { budget: server.budget.clone(), read_memory: store.0.backend.read_memory(upload.layout.piece_size) };
+        let compress = pull.zstd && server.policy.allows_compression;
+        resumable::offer(conversation, &upload, resumable::new_transfer_id()?, compress, Some(meter), tally).await
+    }
+
+    /// The message size at which slow pulls, each holding one piece, leave room for everybody else.
+    fn share(&self, size: u64) -> u64 {
+        let running = (self.server.max_requests - self.server.requests.available_permits()).max(1) as u64;
+        // A client's limit on the number of pieces is not ours to use up.
+        (self.server.budget.total() / (4 * running)).max(SMALLEST_SHARE).max(size >> 20) + MESSAGE_OVERHEAD as u64
+    }
+}

@@ -1,0 +1,139 @@
+//! Checking, pruning and sweeping a store.
+
+use std::time::{Duration, SystemTime};
+
+use futures::TryStreamExt;
+
+use super::{Entry, Error, Store};
+use crate::{
+    disk::{self, Partial},
+    protocol::Digest,
+    runtime::{blocking, offload},
+};
+
+impl Store {
+    /// Reads every payload, and sets aside those that fail their digest.
+    ///
+    /// # Errors
+    ///
+    /// If the back end fails.
+    pub async fn check(&self) -> Result<Check, Error> {
+        let mut check = Check { sound: 0, damaged: Vec::new(), unreadable: Vec::new() };
+        for Entry { digest, .. } in self.list().await? {
+            match self.read_through(digest).await {
+                Ok(()) => check.sound += 1,
+                Err(Error::Transfer(crate::Error::SourceDamaged { .. })) => check.damaged.push(digest),
+                Err(Error::Transfer(crate::Error::Source(_) | crate::Error::SourceChanged)) => {
+                    check.unreadable.push(digest)
+                }
+                Err(Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(check)
+    }
+
+    /// Removes payloads, the least recently used first, until `prune` is satisfied. Returns those that went.
+    ///
+    /// A payload that is being read stays readable.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::CannotEvict`] for a bucket, or if the folder fails.
+    pub async fn prune(&self, prune: Prune) -> Result<Vec<Entry>, Error> {
+        let folder = self.0.backend.as_folder().ok_or(Error::CannotEvict)?.clone();
+        let (_turn, cutoff) =
+            (self.admission().await?, prune.older_than.and_then(|age| SystemTime::now().checked_sub(age)));
+        let pruned = blocking(move || {
+            folder.prune(prune.max_size.unwrap_or(u64::MAX), cutoff).map_err(crate::Error::Destination)
+        });
+        Ok(pruned.await?)
+    }
+
+    /// Removes the partials that have [expired](super::StoreOptions::partial_expiry) or whose payload
+    /// is stored, and counts them. Every new upload removes the expired ones too.
+    ///
+    /// # Errors
+    ///
+    /// If their folder cannot be read, or the back end fails.
+    pub async fn expire_partials(&self) -> Result<usize, Error> {
+        let (mut removed, kept) = self.remove_expired().await?;
+        for partial in kept {
+            if self.0.backend.open(partial.digest).await?.is_some_and(|object| object.size() == partial.size) {
+                removed += usize::from(offload(move || partial.remove_if_idle()).await?);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// Also returns the partials that stay.
+    pub(super) async fn remove_expired(&self) -> Result<(usize, Vec<Partial>), crate::Error> {
+        let (folder, expiry) = (self.0.partials.clone(), self.0.options.partial_expiry);
+        blocking(move || {
+            disk::remove_strays(&folder, expiry);
+            let mut partials = Partial::list(&folder).map_err(crate::Error::Destination)?;
+            let count = partials.len();
+            partials.retain(|partial| {
+                !(partial.modified.elapsed().is_ok_and(|age| age >= expiry) && partial.remove_if_idle())
+            });
+            Ok((count - partials.len(), partials))
+        })
+        .await
+    }
+
+    async fn read_through(&self, digest: Digest) -> Result<(), Error> {
+        Ok(self.peek(digest).await?.stream().map_ok(drop).try_collect().await?)
+    }
+}
+
+/// What [`Store::prune`] removes. By default, nothing.
+#[derive(Debug, Clone, Copy, Default)]
+#[must_use]
+pub struct Prune {
+    max_size: Option<u64>,
+    older_than: Option<Duration>,
+}
+
+impl Prune {
+    /// Nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Removes payloads until the rest take at most this much.
+    pub fn max_size(mut self, bytes: u64) -> Self {
+        self.max_size = Some(bytes);
+        self
+    }
+
+    /// Removes the payloads whose last use is longer ago than this.
+    pub fn older_than(mut self, age: Duration) -> Self {
+        self.older_than = Some(age);
+        self
+    }
+}
+
+/// What [`Store::check`] found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Check {
+    sound: usize,
+    damaged: Vec<Digest>,
+    unreadable: Vec<Digest>,
+}
+
+impl Check {
+    /// How many payloads matched their digest.
+    pub fn sound(&self) -> usize {
+        self.sound
+    }
+
+    /// Those that did not, and have been set aside.
+    pub fn damaged(&self) -> &[Digest] {
+        &self.damaged
+    }
+
+    /// Those whose file could not be read. They stay, since the cause may pass.
+    pub fn unreadable(&self) -> &[Digest] {
+        &self.unreadable
+    }
+}

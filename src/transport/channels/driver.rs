@@ -1,0 +1,107 @@
+//! Moves frames between a session and its channels.
+
+use std::{future::pending, time::Duration};
+
+use tokio::time::{Instant, timeout};
+
+use super::Shared;
+use crate::{
+    error::Error,
+    protocol::{Control, Frame, Hello},
+    runtime::{
+        Duplex, FAREWELL_TIMEOUT, STALL_TIMEOUT, Traffic, Watchdog,
+        activity::{Direction, or_moved},
+        lock,
+    },
+    transport::{FrameSink, FrameStream},
+};
+
+/// A message that takes longer than this is reported to the channels' stall timers while it moves.
+const CRAWL: Duration = Duration::from_millis(250);
+
+/// Dropping it ends every channel.
+pub(crate) struct Driver {
+    shared: Shared,
+    peer: Option<Hello>,
+}
+
+impl Driver {
+    pub(super) fn new(shared: Shared, peer: Option<Hello>) -> Self {
+        Self { shared, peer }
+    }
+
+    /// Returns when the session has ended. Only a hang-up by either side is a success.
+    pub(crate) async fn run(self, mut duplex: Duplex<impl FrameSink, impl FrameStream, Frame>) -> Result<(), Error> {
+        let Err(error) = self.pump(&mut duplex).await else { return Ok(()) };
+        let refusal = error.refusal();
+        lock(&self.shared).fail(error);
+        if let Some(refusal) = refusal {
+            duplex.queue(Control::Refusal(refusal).into());
+            let _ = timeout(FAREWELL_TIMEOUT, duplex.flush()).await;
+        }
+        lock(&self.shared).check_alive()
+    }
+
+    async fn pump(&self, duplex: &mut Duplex<impl FrameSink, impl FrameStream, Frame>) -> Result<(), Error> {
+        let (own, has_work) = {
+            let mut table = lock(&self.shared);
+            self.peer.map(|peer| table.receive(Control::Hello(peer).into())).transpose()?;
+            (table.own, table.has_work.clone())
+        };
+        duplex.queue(Control::Hello(own).into());
+        // Channels have timers of their own. This one is for when none is left to have one.
+        let mut last_words = Watchdog::new(STALL_TIMEOUT);
+        let (mut is_closing, mut since) = (false, [Instant::now(); 2]);
+        loop {
+            {
+                let mut table = lock(&self.shared);
+                if duplex.is_drained() {
+                    table.flushed();
+                    table.next_round().into_iter().for_each(|frame| duplex.queue(frame));
+                }
+                if table.is_abandoned() {
+                    last_words.start();
+                    if duplex.is_drained() {
+                        if std::mem::replace(&mut is_closing, true) {
+                            return Ok(());
+                        }
+                        duplex.queue_close();
+                    }
+                }
+            }
+            let next = async {
+                tokio::select! {
+                    biased;
+                    traffic = or_moved(Direction::In, or_moved(Direction::Out, duplex.next())) => Some(traffic),
+                    () = has_work.notified() => None,
+                }
+            };
+            let moved = match last_words.guard(next, pending::<()>()).await? {
+                None => continue,
+                Some(None) => Direction::In,
+                Some(Some(None)) => Direction::Out,
+                Some(Some(Some(traffic))) => {
+                    match traffic? {
+                        Traffic::Received(frame) => {
+                            since[Direction::In as usize] = Instant::now();
+                            lock(&self.shared).receive(frame)?;
+                        }
+                        Traffic::Drained => since[Direction::Out as usize] = Instant::now(),
+                        Traffic::Ended => return Ok(()),
+                    }
+                    continue;
+                }
+            };
+            if since[moved as usize].elapsed() >= CRAWL {
+                since[moved as usize] = Instant::now();
+                lock(&self.shared).crawled();
+            }
+        }
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        lock(&self.shared).fail(Error::Disconnected);
+    }
+}

@@ -1,0 +1,221 @@
+//! Eviction, pruning, and fetching into a store.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    time::{Duration, SystemTime},
+};
+
+use futures::future::join_all;
+use hashfirst::{
+    Digest,
+    resumable::Receiver,
+    store::{self, Prune, StoreOptions},
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{place::*, *};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn digest(seed: u64) -> Digest {
+    sha256(&noise(seed, PIECE))
+}
+
+async fn cache(place: &Place, payloads: usize) -> Store {
+    place.open_with(StoreOptions::new().quota((payloads * PIECE) as u64).evict(true)).await
+}
+
+async fn fill(store: &Store, seeds: impl IntoIterator<Item = u64>) {
+    for seed in seeds {
+        store.put(&upload(seed, PIECE).await).await.unwrap();
+    }
+}
+
+async fn seeds_in(store: &Store) -> Vec<u64> {
+    let entries = store.list().await.unwrap();
+    (0..20).filter(|&seed| entries.iter().any(|entry| entry.digest() == digest(seed))).collect()
+}
+
+#[tokio::test]
+async fn the_least_recently_used_go_first_whichever_process_used_them() {
+    let place = Place::folder();
+    let (store, other) = (cache(&place, 5).await, place.open().await);
+    fill(&store, 0..5).await;
+    let stamp = || fs::metadata(place.folder.path().join(key(digest(0)))).unwrap().modified().unwrap();
+    let before = stamp();
+    other.get(digest(0)).await.unwrap();
+    assert!(push(&other, &upload(1, PIECE).await).await.unwrap().already_present());
+    other.fetch(digest(2), || ready(Err::<(MemorySink, MemoryStream), _>("offline"))).await.unwrap();
+    assert!(other.contains(digest(3)).await.unwrap() && other.check().await.unwrap().sound() == 5 && stamp() == before);
+    for (next, left) in [(5, [0, 1, 2, 4, 5]), (6, [0, 1, 2, 5, 6]), (7, [1, 2, 5, 6, 7])] {
+        fill(&store, [next]).await;
+        assert_eq!(seeds_in(&store).await, left);
+    }
+    fill(&cache(&place, 5).await, [8]).await;
+    assert_eq!(seeds_in(&store).await, [2, 5, 6, 7, 8]);
+}
+
+#[tokio::test]
+async fn what_can_never_fit_evicts_nothing_and_an_abandoned_partial_goes_before_a_payload() {
+    let place = Place::folder();
+    let store = cache(&place, 4).await;
+    fill(&store, [0]).await;
+    assert!(matches!(store.put(&upload(1, 4 * PIECE + 1).await).await, Err(store::Error::QuotaExceeded { .. })));
+    hang_up(begin_push(&Server::new(), &store, &upload(2, 3 * PIECE).await, 2).await).await;
+    fill(&store, [3]).await;
+    assert_eq!(place.partials().len(), 1);
+    fill(&store, [4]).await;
+    assert_eq!((seeds_in(&store).await, place.partials().len()), (vec![0, 3, 4], 0));
+    assert!(StoreOptions::new().evict(true).open(place.folder.path()).await.unwrap_err().to_string().contains("needs"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_get_their_payloads_whole_from_a_cache_that_holds_only_one() {
+    let (origin, place) = (Place::folder(), Place::folder());
+    let (server, origin, cache) = (Server::new(), origin.open().await, cache(&place, 1).await);
+    fill(&origin, 0..6).await;
+    let fetched =
+        join_all((0..18).map(|job| cache.fetch(digest(job % 6), || ready(Ok::<_, Error>(connect(&server, &origin))))))
+            .await;
+    assert_eq!(cache.list().await.unwrap().len(), 1);
+    for (job, upload) in (0..).zip(fetched) {
+        assert_eq!(upload.unwrap().to_bytes().await.unwrap(), noise(job % 6, PIECE));
+    }
+}
+
+#[tokio::test]
+async fn pruning_goes_by_size_or_age_and_two_pruners_remove_no_more_than_one() {
+    let place = Place::folder();
+    let (store, other) = (place.open().await, place.open().await);
+    fill(&store, 0..8).await;
+    let days = |count: u64| Duration::from_secs(count * 86400);
+    (0..8).for_each(|seed| {
+        set_modified(&place.folder.path().join(key(digest(seed))), SystemTime::now() - days(10 - seed))
+    });
+    let reading = store.get(digest(0)).await.unwrap();
+    assert_eq!(store.prune(Prune::new()).await.unwrap(), []);
+    let old = store.prune(Prune::new().older_than(days(8) - SECOND)).await.unwrap();
+    assert_eq!(old.iter().map(|entry| entry.digest()).collect::<Vec<_>>(), [digest(1), digest(2)]);
+    assert!(old[0].last_used().elapsed().unwrap() >= days(9));
+    let three = Prune::new().max_size(3 * PIECE as u64);
+    let (first, second) = tokio::try_join!(store.prune(three), other.prune(three)).unwrap();
+    assert_eq!((first.len() + second.len(), seeds_in(&store).await), (3, vec![0, 6, 7]));
+    store.prune(Prune::new().max_size(0)).await.unwrap();
+    assert_eq!(reading.to_bytes().await.unwrap(), noise(0, PIECE));
+    assert!(
+        names(place.folder.path().join("v1/used"))
+            .iter()
+            .all(|shard| names(place.folder.path().join("v1/used").join(shard)).is_empty())
+    );
+}
+
+#[tokio::test]
+async fn the_quota_holds_for_two_processes_on_one_folder_and_sees_what_other_tools_remove() {
+    let place = Place::folder();
+    let open = || place.open_with(StoreOptions::new().quota(5 * PIECE as u64));
+    let (stores, uploads) = ([open().await, open().await], join_all((0..16).map(|seed| upload(seed, PIECE))).await);
+    let results = join_all(uploads.iter().zip(stores.iter().cycle()).map(|(upload, store)| store.put(upload))).await;
+    let stored = seeds_in(&stores[0]).await;
+    assert_eq!((results.iter().filter(|result| result.is_ok()).count(), stored.len()), (5, 5));
+    assert!(stores[1].put(&upload(17, PIECE).await).await.is_err());
+    fs::remove_file(place.folder.path().join(key(digest(stored[0])))).unwrap();
+    fill(&stores[1], [17]).await;
+    assert!(stores[0].put(&upload(18, PIECE).await).await.is_err());
+}
+
+/// A session on which each frame from the server takes a second.
+fn slowly(
+    server: &Server,
+    store: &Store,
+) -> Result<(MemorySink, impl Stream<Item = Result<Frame, Error>> + use<>), Error> {
+    let (sink, stream) = connect(server, store);
+    Ok((sink, stream.then(|frame| async { (sleep(SECOND).await, frame).1 })))
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_share_one_download_and_a_waiter_takes_over_from_one_that_dies() {
+    let (origin, place, upload) = (Place::folder(), Place::folder(), upload(1, 20 * PIECE).await);
+    let (server, origin, connections) = (Server::new(), origin.open().await, AtomicUsize::new(0));
+    origin.put(&upload).await.unwrap();
+    let job = async |cache: &Store| {
+        let receiver = Receiver::new().limits(Limits::default().max_message_size(PIECE + 128));
+        cache
+            .fetch_with(receiver, upload.digest(), || {
+                (connections.fetch_add(1, SeqCst), ready(slowly(&server, &origin))).1
+            })
+            .await
+            .unwrap()
+    };
+    let caches = [place.open().await, place.open().await];
+    let waiters = async {
+        sleep(SECOND).await;
+        join_all(caches.iter().cycle().take(6).map(&job)).await
+    };
+    let (died, fetched) = tokio::join!(tokio::time::timeout(10 * SECOND, job(&caches[0])), waiters);
+    assert!(died.is_err() && connections.load(SeqCst) == 2 && place.partials().is_empty());
+    let downloads: Vec<_> =
+        fetched.iter().map(|(_, outcome)| outcome).filter(|outcome| !outcome.already_present()).collect();
+    assert!(downloads.len() == 1 && downloads[0].resumed_from() >= 6 * PIECE as u64, "{downloads:?}");
+    for (fetched, _) in &fetched {
+        assert_eq!(fetched.to_bytes().await.unwrap(), noise(1, 20 * PIECE));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiter_can_be_canceled_and_does_not_wait_for_ever() {
+    let (origin, place) = (Place::folder(), Place::folder());
+    let (server, origin, cache, start) = (Server::new(), origin.open().await, place.open().await, Instant::now());
+    fill(&origin, [1]).await;
+    let stuck = cache.fetch_with(
+        Receiver::new().stall_timeout(Duration::MAX),
+        digest(1),
+        std::future::pending::<Result<(MemorySink, MemoryStream), Error>>,
+    );
+    let waiters = async {
+        sleep(SECOND).await;
+        let connect = || ready(Ok::<_, Error>(connect(&server, &origin)));
+        let canceled = cache.fetch_with(Receiver::new().cancel_on(sleep(SECOND)), digest(1), connect).await;
+        assert!(matches!(canceled, Err(store::Error::Transfer(Error::Canceled))));
+        cache.fetch_with(Receiver::new().busy_timeout(90 * SECOND), digest(1), connect).await.unwrap();
+    };
+    tokio::select! {
+        _ = stuck => panic!("it had no session"),
+        () = waiters => assert_eq!(start.elapsed().as_secs(), 92),
+    }
+}
+
+#[tokio::test]
+async fn a_fetch_fails_with_the_caches_own_error_and_repairs_a_damaged_copy() {
+    let (origin, place) = (Place::folder(), Place::folder());
+    let (server, origin) = (Server::new(), origin.open().await);
+    let connect = || ready(Ok::<_, Error>(connect(&server, &origin)));
+    fill(&origin, [1]).await;
+    let tiny = place.open_with(StoreOptions::new().quota(9)).await;
+    assert!(matches!(tiny.fetch(digest(1), connect).await, Err(store::Error::QuotaExceeded { quota: 9, .. })));
+
+    place.overwrite(&key(digest(1)), noise(2, PIECE).into()).await;
+    let (cache, out) = (place.open().await, place.folder.path().join("out"));
+    let damaged = cache.fetch(digest(1), connect).await.unwrap();
+    assert!(matches!(damaged.to_file(&out).await, Err(Error::SourceDamaged { .. })) && names(&place.folder) == ["v1"]);
+    cache.fetch(digest(1), connect).await.unwrap().to_file(&out).await.unwrap();
+    assert_eq!(fs::read(out).unwrap(), noise(1, PIECE));
+}
+
+#[tokio::test]
+async fn a_stored_payload_goes_to_coders_init_as_it_is() {
+    use hashfirst::provisioner::{self, Config, Init, InitRequest, InitResult, Job, Provisioner, Session};
+    struct Echo;
+    impl Provisioner for Echo {
+        async fn init(&mut self, request: InitRequest, _: Job) -> InitResult {
+            InitResult::new().modules(request.modules().upload())
+        }
+    }
+    let (place, upload, (near, far)) = (Place::folder(), upload(1, 5 * MIB).await, tokio::io::duplex(MIB));
+    let store = place.open().await;
+    store.put(&upload).await.unwrap();
+    tokio::spawn(async { provisioner::Server::new().serve_connection(far, || Echo).await });
+    let init = Init::new("").modules(store.get(upload.digest()).await.unwrap());
+    let done = Session::connect(near, Config::new()).init(init, drop, std::future::pending::<()>()).await.unwrap();
+    assert_eq!(done.modules().digest(), Some(upload.digest()));
+}
