@@ -1,5 +1,5 @@
 use std::{
-    io,
+    fmt, io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -131,6 +131,18 @@ impl Error {
 
     pub(crate) fn spool(folder: &Path, cause: io::Error) -> Self {
         Self::Source(io::Error::new(cause.kind(), SpoolError { folder: folder.to_owned(), cause }))
+    }
+
+    pub(crate) fn wrong_base(detail: impl fmt::Display) -> Self {
+        Self::Declined(Refusal::new(Reason::WrongBase, detail))
+    }
+
+    /// Why either side refused, if one did.
+    pub(crate) fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.reason()),
+            own => own.refusal().map(|refusal| refusal.reason()),
+        }
     }
 
     pub(crate) fn denied(reason: &str) -> Self {

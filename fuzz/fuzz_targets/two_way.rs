@@ -17,6 +17,8 @@ struct Input {
     len: u8,
     window: u8,
     compress: bool,
+    /// How much of the payload a base shares, if there is one.
+    shared: Option<u8>,
     /// One value in sixteen takes a store, which is slow.
     destination: u8,
     /// What happens to each message in turn.
@@ -66,9 +68,9 @@ fn invent(member: u8, fields: &[(u8, Field)], digest: Digest) -> Vec<u8> {
             Field::Digest => (0, Some(digest.as_bytes())),
             Field::Bytes(bytes) => (0, Some(bytes)),
         };
-        put(&mut body, u64::from(1 + tag % 5), number, bytes);
+        put(&mut body, u64::from(1 + tag % 9), number, bytes);
     }
-    let member = u64::from(member % 12);
+    let member = u64::from(member % 17);
     put(&mut message, if member < 3 { 1 + member } else { 998 + member }, 0, Some(&body));
     message
 }
@@ -76,6 +78,10 @@ fn invent(member: u8, fields: &[(u8, Field)], digest: Digest) -> Vec<u8> {
 async fn run(input: Input) {
     let data: Vec<u8> = (0..usize::from(input.len) * 3).map(|i| (i / 100) as u8).collect();
     let upload = UploadOptions::new().max_message_size(192).bytes(data.clone()).await.unwrap();
+let base = match input.shared {
+Some(shared) => Some(UploadOptions::new().bytes(data[data.len().min(shared.into())..].to_vec()).await.unwrap()),
+None => None,
+};
     let [(sender_sink, up), (receiver_sink, down)] = [(); 2].map(|()| unbounded::<Frame>());
     let [(to_receiver, receiver_stream), (to_sender, sender_stream)] =
         [(); 2].map(|()| unbounded::<Result<Frame, Error>>());
@@ -113,7 +119,7 @@ async fn run(input: Input) {
     };
     let receiving = async {
         if input.destination % 16 != 15 {
-            let receiver = Receiver::new().window(u64::from(input.window) * 4);
+            let receiver = base.iter().fold(Receiver::new(), Receiver::base).window(u64::from(input.window) * 4);
             let (payload, _) = receiver.receive(receiver_sink, receiver_stream).await.ok()?;
             assert_eq!(Digest::of(&payload.to_bytes()), payload.digest());
             return Some(payload.digest());
@@ -124,7 +130,7 @@ async fn run(input: Input) {
         assert!(store.check().await.unwrap().damaged().is_empty());
         store.contains(upload.digest()).await.unwrap().then(|| upload.digest())
     };
-    let sending = Sender::new().compress(input.compress).send(sender_sink, sender_stream, &upload);
+    let sending = Sender::new().compress(input.compress).delta(base.is_some()).send(sender_sink, sender_stream, &upload);
     let (sent, received, ()) = tokio::join!(sending, receiving, link);
     assert!(sent.is_err() || forged_reply.get() || received == Some(upload.digest()));
     assert!(sent.is_ok() || tampered.get(), "{sent:?}");

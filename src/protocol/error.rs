@@ -125,6 +125,14 @@ pub enum ProtocolError {
     #[error("piece {index} is not one zstd frame of {expected} bytes")]
     #[non_exhaustive]
     BadCompression { index: u32, expected: usize },
+    /// A piece of a zstd stream or of a delta does not decode to the piece.
+    #[error("piece {index} cannot be decoded: {problem}")]
+    #[non_exhaustive]
+    BadCoding { index: u32, problem: &'static str },
+    /// The signatures of a delta's base were cut short or came out of order.
+    #[error("expected signature {expected}, but signature {actual} arrived")]
+    #[non_exhaustive]
+    SignatureGap { expected: u32, actual: u32 },
     /// The peer speaks another version of two-way transfer.
     #[error("the peer speaks two-way version {actual}, and this side speaks {supported}")]
     #[non_exhaustive]
@@ -148,6 +156,8 @@ impl ProtocolError {
                 | Self::DamagedPiece { .. }
                 | Self::PieceBeforeStart { .. }
                 | Self::BadCompression { .. }
+                | Self::BadCoding { .. }
+                | Self::SignatureGap { .. }
         )
     }
 

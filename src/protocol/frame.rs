@@ -246,7 +246,9 @@ impl Frame {
 
     fn drop_inner_checkpoints(&mut self) {
         match self {
-            Self::Piece(piece) | Self::TwoWay(TwoWay(Control::Compressed(piece))) => piece.inner = None,
+            Self::Piece(piece) | Self::TwoWay(TwoWay(Control::Compressed(piece) | Control::Streamed(piece))) => {
+                piece.inner = None
+            }
             Self::TwoWay(TwoWay(Control::InChannel(_, frame))) => frame.drop_inner_checkpoints(),
             _ => {}
         }
@@ -262,6 +264,9 @@ impl Frame {
             Self::Piece(piece) if !piece.data.is_empty() => (wire::PIECE_TAG, piece.to_wire()),
             Self::TwoWay(TwoWay(Control::Compressed(piece))) if !piece.data.is_empty() => {
                 (wire::COMPRESSED_PIECE_TAG, piece.to_wire())
+            }
+            Self::TwoWay(TwoWay(Control::Streamed(piece))) if !piece.data.is_empty() => {
+                (wire::STREAMED_PIECE_TAG, piece.to_wire())
             }
             Self::TwoWay(TwoWay(Control::InChannel(id, frame))) => {
                 let [head, data, tail] = frame.encode_parts();

@@ -4,6 +4,7 @@ mod assembly;
 mod builder;
 mod channel;
 mod checkpoints;
+pub(crate) mod delta;
 mod digest;
 mod error;
 mod frame;
@@ -39,7 +40,7 @@ pub use split::{Split, Splitter};
 pub use text::printable;
 pub(crate) use text::{plain_text, prefix};
 pub use two_way::TwoWay;
-pub(crate) use two_way::{Accept, Control, Offer, Pull, TransferId};
+pub(crate) use two_way::{Accept, Control, Offer, Part, Pull, TransferId};
 
 pub(crate) const KIB: usize = 1 << 10;
 pub(crate) const MIB: usize = 1 << 20;

@@ -49,9 +49,11 @@ pub enum Reason {
     SourceChanged = 14,
     /// The transfer was canceled.
     Canceled = 15,
+    /// A delta did not give the payload, so its base has changed. Retryable, without a base.
+    WrongBase = 16,
 }
 
-const REASONS: [(Reason, &str); 16] = [
+const REASONS: [(Reason, &str); 17] = [
     (Reason::Unknown, "unknown reason"),
     (Reason::Version, "unsupported version"),
     (Reason::Protocol, "protocol violation"),
@@ -68,6 +70,7 @@ const REASONS: [(Reason, &str); 16] = [
     (Reason::NotVisibleYet, "not visible yet"),
     (Reason::SourceChanged, "source changed"),
     (Reason::Canceled, "canceled"),
+    (Reason::WrongBase, "wrong base"),
 ];
 
 impl Refusal {
@@ -96,7 +99,7 @@ impl Refusal {
 
     /// Whether another attempt could succeed.
     pub fn is_retryable(&self) -> bool {
-        matches!(self.reason, Reason::Interrupted | Reason::Unavailable)
+        matches!(self.reason, Reason::Interrupted | Reason::Unavailable | Reason::WrongBase)
     }
 
     pub(super) fn from_wire(refusal: &wire::Refusal) -> Self {

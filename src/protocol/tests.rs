@@ -86,7 +86,7 @@ fn a_refusal_fits_the_smallest_message_size() {
 
 #[test]
 fn a_refusal_of_an_unknown_reason_decodes_and_is_final() {
-    for reason in [-1, 16] {
+    for reason in [-1, 17] {
         let refusal = Refusal::from_wire(&wire::Refusal { reason, limit: None, detail: String::new() });
         assert!(!refusal.is_retryable() && refusal.to_string() == "unknown reason");
     }

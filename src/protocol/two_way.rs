@@ -1,12 +1,12 @@
 //! The messages that two-way transfer adds.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 
 use super::{
-    ChunkPiece, DataUpload, Digest, Frame, Hello, Layout, ProtocolError, Refusal, Signal, State, hasher::HASH_BLOCK,
-    wire, wire::Member,
+    ChunkPiece, DataUpload, Digest, Frame, Hello, Layout, ProtocolError, Refusal, Signal, State, delta::Signing,
+    hasher::HASH_BLOCK, wire, wire::Member,
 };
 
 const VERSION: u32 = 1;
@@ -34,6 +34,11 @@ pub(crate) enum Control {
     Refusal(Refusal),
     Busy,
     Pull(Pull),
+    Signatures(Part),
+    /// A piece whose data continues the attempt's one zstd stream.
+    Streamed(ChunkPiece),
+    /// The first part of a streamed piece that is too long for one message.
+    Spill(Part),
     Hello(Hello),
     Signal(Signal),
     /// A frame of the channel with this id, which is not 0. It is never such a frame itself.
@@ -52,6 +57,10 @@ pub(crate) struct Offer {
     pub(crate) zstd: bool,
     /// What inner checkpoints would add to a message. The first release allows no room for them.
     pub(crate) inner_checkpoints_size: u32,
+    /// The window of the one zstd stream that the sender could use, as a power of two.
+    pub(crate) stream_window_log: Option<u32>,
+    pub(crate) delta: bool,
+    pub(crate) base: Option<Digest>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +70,9 @@ pub(crate) struct Accept {
     pub(crate) window: u64,
     pub(crate) zstd: bool,
     pub(crate) inner_checkpoints: bool,
+    pub(crate) stream: bool,
+    /// Set if signatures of a base follow.
+    pub(crate) signing: Option<Signing>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +81,32 @@ pub(crate) struct Pull {
     pub(crate) max_message_size: u64,
     pub(crate) wait: Duration,
     pub(crate) zstd: bool,
+    pub(crate) stream: bool,
+    pub(crate) delta: bool,
+}
+
+/// Some bytes, and which signature or piece they begin with.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Part {
+    pub(crate) index: u32,
+    pub(crate) data: Bytes,
+}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Part").field("index", &self.index).field("len", &self.data.len()).finish()
+    }
+}
+
+impl Part {
+    /// Copies the data, so that it does not keep a padded message alive.
+    fn from_wire(part: &wire::Part) -> Self {
+        Self { index: part.index, data: Bytes::copy_from_slice(&part.data) }
+    }
+
+    fn to_wire(&self) -> wire::Part {
+        wire::Part { index: self.index, data: self.data.clone() }
+    }
 }
 
 impl From<Control> for Frame {
@@ -84,6 +122,8 @@ impl Control {
             Self::Accept(_) => "an acceptance",
             Self::Start { .. } => "a start",
             Self::Compressed(_) => "a compressed piece",
+            Self::Streamed(_) | Self::Spill(_) => "a streamed piece",
+            Self::Signatures(_) => "signatures",
             Self::Grant { .. } => "a grant",
             Self::Receipt { .. } => "a receipt",
             Self::Refusal(_) => "a refusal",
@@ -102,6 +142,8 @@ impl Control {
                 window: accept.window,
                 zstd: accept.zstd,
                 inner_checkpoints: accept.inner_checkpoints,
+                stream: accept.stream,
+                signing: accept.signing.as_ref().map(Signing::from_wire).transpose()?,
             }),
             Member::Start(start) => Self::Start { offset: start.offset },
             Member::CompressedPiece(piece) => Self::Compressed(ChunkPiece::from_wire(piece, message_len)?),
@@ -118,8 +160,13 @@ impl Control {
                     max_message_size: pull.max_message_size,
                     wait: Duration::from_millis(pull.wait_millis),
                     zstd: pull.zstd,
+                    stream: pull.stream,
+                    delta: pull.delta,
                 })
             }
+            Member::Signatures(part) => Self::Signatures(Part::from_wire(&part)),
+            Member::Spill(part) => Self::Spill(Part::from_wire(&part)),
+            Member::StreamedPiece(piece) => Self::Streamed(ChunkPiece::from_wire(piece, message_len)?),
             Member::Hello(hello) => Self::Hello(Hello::from_wire(hello)),
             Member::Signal(signal) => Self::Signal(Signal::from_wire(&signal)?),
             Member::DataUpload(_) | Member::ChunkPiece(_) | Member::Error(_) => {
@@ -137,14 +184,21 @@ impl Control {
                 transfer_id: Bytes::from_owner(offer.id.to_be_bytes()),
                 zstd: offer.zstd,
                 inner_checkpoints_size: offer.inner_checkpoints_size,
+                stream_window_log: offer.stream_window_log.unwrap_or(0),
+                delta: offer.delta,
+                base: offer.base.map(Digest::to_wire).unwrap_or_default(),
             }),
-            Self::Accept(Accept { offset, state, window, zstd, inner_checkpoints }) => Member::Accept(wire::Accept {
-                offset,
-                state: Bytes::from_owner(state.to_bytes()),
-                window,
-                zstd,
-                inner_checkpoints,
-            }),
+            Self::Accept(Accept { offset, state, window, zstd, inner_checkpoints, stream, signing }) => {
+                Member::Accept(wire::Accept {
+                    offset,
+                    state: Bytes::from_owner(state.to_bytes()),
+                    window,
+                    zstd,
+                    inner_checkpoints,
+                    stream,
+                    signing: signing.map(Signing::to_wire),
+                })
+            }
             Self::Start { offset } => Member::Start(wire::Start { offset }),
             Self::Compressed(ref piece) => Member::CompressedPiece(piece.to_wire()),
             Self::Grant { consumed, limit } => Member::Grant(wire::Grant { consumed, limit }),
@@ -153,6 +207,9 @@ impl Control {
             }
             Self::Refusal(ref refusal) => Member::Refusal(refusal.to_wire()),
             Self::Busy => Member::Busy(()),
+            Self::Signatures(ref part) => Member::Signatures(part.to_wire()),
+            Self::Spill(ref part) => Member::Spill(part.to_wire()),
+            Self::Streamed(ref piece) => Member::StreamedPiece(piece.to_wire()),
             Self::Hello(hello) => Member::Hello(hello.to_wire()),
             Self::Signal(signal) => Member::Signal(signal.to_wire()),
             Self::InChannel(_, ref frame) => frame.member(),
@@ -162,6 +219,8 @@ impl Control {
                 max_message_size: pull.max_message_size,
                 wait_millis: pull.wait.as_millis().try_into().unwrap_or(u64::MAX),
                 zstd: pull.zstd,
+                stream: pull.stream,
+                delta: pull.delta,
             }),
         }
     }
@@ -176,6 +235,9 @@ impl Offer {
             id,
             zstd: false,
             inner_checkpoints_size: layout.inner_checkpoints_size() as u32,
+            stream_window_log: None,
+            delta: false,
+            base: None,
         }
     }
 
@@ -198,6 +260,9 @@ impl Offer {
             id: TransferId::from_be_bytes(id),
             zstd: offer.zstd,
             inner_checkpoints_size: offer.inner_checkpoints_size,
+            stream_window_log: Some(offer.stream_window_log).filter(|&log| log > 0),
+            delta: offer.delta,
+            base: (!offer.base.is_empty()).then(|| digest(&offer.base)).transpose()?,
         })
     }
 

@@ -39,13 +39,17 @@ pub(crate) struct FailedFile {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct FileUpload {
-    #[prost(oneof = "Member", tags = "1, 2, 3, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009, 1010, 1011")]
+    #[prost(
+        oneof = "Member",
+        tags = "1, 2, 3, 1001, 1002, 1003, 1004, 1005, 1006, 1007, 1008, 1009, 1010, 1011, 1012, 1013, 1014"
+    )]
     pub(crate) member: Option<Member>,
     #[prost(uint32, tag = "1100")]
     pub(crate) channel: u32,
 }
 
 pub(super) const CHANNEL_TAG: u32 = 1100;
+pub(super) const STREAMED_PIECE_TAG: u32 = 1013;
 pub(super) const PIECE_TAG: u32 = 2;
 pub(super) const COMPRESSED_PIECE_TAG: u32 = 1004;
 
@@ -79,6 +83,12 @@ pub(crate) enum Member {
     Hello(Hello),
     #[prost(message, tag = "1011")]
     Signal(Signal),
+    #[prost(message, tag = "1012")]
+    Signatures(Part),
+    #[prost(message, tag = "1013")]
+    StreamedPiece(ChunkPiece),
+    #[prost(message, tag = "1014")]
+    Spill(Part),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -95,6 +105,12 @@ pub(crate) struct Offer {
     pub(crate) zstd: bool,
     #[prost(uint32, tag = "6")]
     pub(crate) inner_checkpoints_size: u32,
+    #[prost(uint32, tag = "7")]
+    pub(crate) stream_window_log: u32,
+    #[prost(bool, tag = "8")]
+    pub(crate) delta: bool,
+    #[prost(bytes = "bytes", tag = "9")]
+    pub(crate) base: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -109,6 +125,10 @@ pub(crate) struct Accept {
     pub(crate) zstd: bool,
     #[prost(bool, tag = "5")]
     pub(crate) inner_checkpoints: bool,
+    #[prost(bool, tag = "6")]
+    pub(crate) stream: bool,
+    #[prost(message, optional, tag = "7")]
+    pub(crate) signing: Option<Signing>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -155,6 +175,10 @@ pub(crate) struct Pull {
     pub(crate) wait_millis: u64,
     #[prost(bool, tag = "5")]
     pub(crate) zstd: bool,
+    #[prost(bool, tag = "6")]
+    pub(crate) stream: bool,
+    #[prost(bool, tag = "7")]
+    pub(crate) delta: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -175,4 +199,24 @@ pub(crate) struct Signal {
     pub(crate) kind: i32,
     #[prost(uint64, tag = "2")]
     pub(crate) consumed: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Signing {
+    #[prost(uint32, tag = "1")]
+    pub(crate) count: u32,
+    #[prost(uint32, tag = "2")]
+    pub(crate) chunk_log: u32,
+    #[prost(uint32, tag = "3")]
+    pub(crate) signature_size: u32,
+    #[prost(bytes = "bytes", tag = "4")]
+    pub(crate) salt: Bytes,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Part {
+    #[prost(uint32, tag = "1")]
+    pub(crate) index: u32,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub(crate) data: Bytes,
 }

@@ -40,14 +40,19 @@ impl Budget {
         size <= self.total / 1024
     }
 
-    fn share(&self) -> Self {
-        Self { bytes: self.bytes.clone(), users: self.users.clone(), ..*self }
+    /// Memory for reading ahead, which is there only while three quarters of the budget would stay free.
+    pub(super) fn for_reading_ahead(&self, bytes: u64) -> Option<Memory> {
+        self.spare(bytes, self.total / 4 * 3)
     }
 
-    /// Memory that is nice to have: it is there only while three quarters of the budget would stay free.
-    pub(crate) fn spare(&self, bytes: u64) -> Option<Memory> {
+    /// Memory for a codec, which is there only while a quarter of the budget would stay free.
+    pub(super) fn for_coding(&self, bytes: u64) -> Option<Memory> {
+        self.spare(bytes, self.total / 4)
+    }
+
+    fn spare(&self, bytes: u64, kept: u64) -> Option<Memory> {
         let left = (self.bytes.available_permits() as u64).checked_sub(bytes)?;
-        (left >= self.total / 4 * 3).then(|| self.bytes.clone().try_acquire_many_owned(bytes as u32).ok())?
+        (left >= kept).then(|| self.bytes.clone().try_acquire_many_owned(bytes as u32).ok())?
     }
 
     /// Waits, in turn, until `bytes` are free; or the whole budget, if that is less.
@@ -55,9 +60,11 @@ impl Budget {
         self.bytes.clone().acquire_many_owned(bytes.min(self.total) as u32).map_err(|_| Error::Canceled)
     }
 
-    /// Like `take`, for a window that will grow and shrink.
-    pub(crate) async fn lease(&self, bytes: u64) -> Result<Lease, Error> {
-        Ok(Lease { budget: self.share(), permit: self.take(bytes).await? })
+    /// Like `take`, for a window that will grow and shrink, but never past `most`.
+    pub(crate) async fn lease(&self, bytes: u64, most: u64) -> Result<Lease, Error> {
+        let budget =
+            Self { bytes: self.bytes.clone(), users: self.users.clone(), window: self.window.min(most), ..*self };
+        Ok(Lease { budget, permit: self.take(bytes).await? })
     }
 }
 

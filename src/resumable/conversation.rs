@@ -41,6 +41,7 @@ pub(crate) struct Conversation<'c, Si, St, C> {
     next_busy: Instant,
     /// Pieces or grants may be on their way to us.
     peer_is_streaming: bool,
+    wire_bytes: u64,
 }
 
 impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St, C> {
@@ -54,6 +55,7 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
             busy_interval: (timeouts.stall / 4).clamp(Duration::from_millis(1), Duration::from_secs(1)),
             next_busy: Instant::now(),
             peer_is_streaming: false,
+            wire_bytes: 0,
         }
     }
 
@@ -63,8 +65,33 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
     }
 
     pub(crate) fn queue(&mut self, frame: impl Into<Frame>) {
-        self.duplex.queue(frame.into());
+        let frame: Frame = frame.into();
+        self.wire_bytes += frame.encoded_len() as u64;
+        self.duplex.queue(frame);
         self.next_busy = Instant::now() + self.busy_interval;
+    }
+
+    /// The size of the frames in both directions, since this was last asked.
+    pub(super) fn take_wire_bytes(&mut self) -> u64 {
+        std::mem::take(&mut self.wire_bytes)
+    }
+
+    /// Tells a peer that has heard nothing for a while that this side is still there.
+    fn keep_alive(&mut self) {
+        if self.next_busy > Instant::now() {
+            return;
+        }
+        self.next_busy = Instant::now() + self.busy_interval;
+        if self.is_drained() {
+            self.queue(Control::Busy);
+        }
+    }
+
+    /// For a frame that is progress, though the peer cannot see that it has arrived.
+    pub(super) fn unseen_progress(&mut self) {
+        self.stall.reset();
+        self.patience.reset();
+        self.keep_alive();
     }
 
     pub(super) fn is_drained(&self) -> bool {
@@ -104,11 +131,12 @@ impl<'c, Si: FrameSink, St: FrameStream, C: FusedFuture> Conversation<'c, Si, St
                 halt = self.stall.expired(), if !working => return Err(halt.into()),
                 halt = self.patience.expired() => return Err(halt.into()),
             };
+            if let Some(Traffic::Received(frame)) = &traffic {
+                self.wire_bytes += frame.encoded_len() as u64;
+            }
             match traffic {
                 // The peer cannot see that we work, or that its piece is still arriving.
-                None if self.next_busy > Instant::now() => {}
-                None if self.is_drained() => self.queue(Control::Busy),
-                None => self.next_busy = Instant::now() + self.busy_interval,
+                None => self.keep_alive(),
                 Some(Traffic::Received(Frame::TwoWay(TwoWay(Control::Busy)))) => {}
                 Some(Traffic::Received(Frame::TwoWay(TwoWay(Control::Refusal(refusal))))) => {
                     return Err(Error::Refused(refusal));

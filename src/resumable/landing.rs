@@ -9,7 +9,7 @@ use crate::{
     protocol::{Indexer, Offer, Payload, Verified},
     receive::{Destination, FileDestination, MemoryDestination, VerifiedFile},
     runtime::{blocking, offload},
-    upload::{FileSource, index},
+    upload::{Base, FileSource, index},
 };
 
 pub(crate) enum Landing<T> {
@@ -19,7 +19,19 @@ pub(crate) enum Landing<T> {
         destination: Box<dyn Destination<Output = T>>,
         /// What an earlier attempt left in it, up to a piece boundary. Nothing vouches for it.
         held: Option<FileSource>,
+        /// What a delta may be made against.
+        base: Option<Base>,
     },
+}
+
+impl<T> Landing<T> {
+    /// Takes `other` as its base, unless that is none.
+    pub(crate) fn with_base(mut self, other: Option<Base>) -> Self {
+        if let Self::Absent { base, .. } = &mut self {
+            *base = other.or(base.take());
+        }
+        self
+    }
 }
 
 impl<T: Send + 'static> Landing<T> {
@@ -35,24 +47,36 @@ impl<T: Send + 'static> Landing<T> {
         let staged = blocking(|| claim.into_staged().map_err(Error::Destination)).await?;
         let offset = offer.resume_offset(staged.len());
         let held = (offset > 0).then(|| FileSource::unwatched(staged.file().clone(), offset));
-        Ok(Self::Absent { destination: Box::new(FileDestination::new(staged, commit)), held })
+        Ok(Self::Absent { destination: Box::new(FileDestination::new(staged, commit)), held, base: None })
     }
 }
 
 impl Landing<Payload> {
     pub(super) async fn memory() -> Result<Self, Error> {
-        Ok(Self::Absent { destination: Box::<MemoryDestination>::default(), held: None })
+        Ok(Self::Absent { destination: Box::<MemoryDestination>::default(), held: None, base: None })
     }
 }
 
 impl Landing<VerifiedFile> {
-    /// Into a plain file, with the partial beside it.
+    /// Into a plain file, with the partial beside it. The file that is there now is the base.
     pub(super) async fn file(path: &Path, offer: Offer) -> Result<Self, Error> {
         let path = path.to_owned();
         let target = blocking(move || Target::resolve(&path).map_err(Error::Destination)).await?;
-        if let Some(file) = already_there(&target, offer).await? {
+        let older = target.path().to_owned();
+        let open = move || {
+            File::open(older).map(Arc::new).and_then(|file| Ok((file.clone(), FileSource::watched(file)?))).ok()
+        };
+        // One that cannot be read is replaced.
+        let older = offload(open).await?;
+        if let Some(older) = older.clone().filter(|(_, source)| source.size() == offer.header.size())
+            && let Some(file) = already_there(&target, older, offer).await?
+        {
             return Ok(Self::Present(file));
         }
+        let base = older.filter(|_| offer.delta).map(|(file, source)| Base {
+            size: source.size(),
+            source: Arc::new(FileSource::unwatched(file, source.size())),
+        });
         let beside = target.clone();
         let claim = blocking(move || {
             beside.access().and_then(|access| Claim::new(beside.folder(), &offer, access)).map_err(Error::Destination)
@@ -64,19 +88,16 @@ impl Landing<VerifiedFile> {
                 Ok(file)
             })
         };
-        Self::partial(claim.await?, &offer, publish).await
+        Ok(Self::partial(claim.await?, &offer, publish).await?.with_base(base))
     }
 }
 
-/// The file at `target`, if it hashes to the offered digest. One that cannot be read is replaced.
-async fn already_there(target: &Target, offer: Offer) -> Result<Option<VerifiedFile>, Error> {
-    let path = target.path().to_owned();
-    let open = move || {
-        let file = Arc::new(File::open(path).ok()?);
-        let source = FileSource::watched(file.clone()).ok()?;
-        (source.size() == offer.header.size()).then_some((file, source))
-    };
-    let Some((file, source)) = offload(open).await? else { return Ok(None) };
+/// The file at `target`, if it hashes to the offered digest.
+async fn already_there(
+    target: &Target,
+    (file, source): (Arc<File>, FileSource),
+    offer: Offer,
+) -> Result<Option<VerifiedFile>, Error> {
     let indexed = index(source.read_to_hash(), Indexer::new(offer.piece_size)).await;
     let Some(indexer) = indexed.ok().filter(|indexer| indexer.hasher.finish() == offer.header.digest()) else {
         return Ok(None);

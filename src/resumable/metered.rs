@@ -53,7 +53,7 @@ impl Reading {
             None if self.from.offset() == size => return Ok(None),
             None => {
                 let left = size - self.from.offset();
-                let (len, memory) = match self.meter.budget.spare(self.meter.read_memory.min(left)) {
+                let (len, memory) = match self.meter.budget.for_reading_ahead(self.meter.read_memory.min(left)) {
                     Some(memory) => (LONG_STRETCH * piece_size, memory),
                     None => {
                         let len = SHORT_STRETCH.next_multiple_of(piece_size).min(left);

@@ -9,6 +9,9 @@
 //!   without back-pressure loses nothing.
 //! - **Receipt.** The sender succeeds only when the payload is verified and durable.
 //!
+//! With the feature `zstd` it can also compress, and send only what differs from a *base* that the
+//! receiver holds.
+//!
 //! Both ends must choose this mode. After a success the session can carry another transfer. After
 //! an error, frames may still be on their way, so use a new session.
 //!
@@ -30,11 +33,12 @@
 
 mod accept;
 mod budget;
-mod compression;
+mod codec;
 mod conversation;
 mod decide;
 mod landing;
 mod metered;
+mod negotiate;
 mod offer;
 mod outcome;
 mod receiver;
@@ -46,6 +50,7 @@ mod tests;
 
 pub(crate) use accept::{Policy, accept};
 pub(crate) use budget::{Budget, DEFAULT_WINDOW};
+pub(crate) use codec::Coding;
 pub(crate) use conversation::{Conversation, Timeouts};
 pub(crate) use landing::Landing;
 pub(crate) use metered::Meter;

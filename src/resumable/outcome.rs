@@ -3,7 +3,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::{
-    protocol::{DataUpload, MESSAGE_OVERHEAD, Offer},
+    error::Error,
+    protocol::{DataUpload, MESSAGE_OVERHEAD, Offer, Reason},
     upload::Progress,
 };
 
@@ -13,13 +14,23 @@ const MAX_SHRUNK_PIECES: u64 = 1 << 20;
 
 /// How a two-way transfer ended well: the payload is verified and durable at the receiver.
 ///
-/// Its figures count payload bytes, uncompressed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// All of its figures but [`wire_bytes`](Self::wire_bytes) count payload bytes, uncompressed.
+#[derive(Debug, Clone, Copy, Eq)]
 pub struct Outcome {
     header: DataUpload,
     already_present: bool,
     resumed_from: u64,
     bytes_transferred: u64,
+    wire_bytes: u64,
+}
+
+/// The bytes on the wire do not count, since the two sides may see different numbers of signals.
+impl PartialEq for Outcome {
+    fn eq(&self, other: &Self) -> bool {
+        let figures =
+            |outcome: &Self| (outcome.header, outcome.already_present, outcome.resumed_from, outcome.bytes_transferred);
+        figures(self) == figures(other)
+    }
 }
 
 impl Outcome {
@@ -42,6 +53,12 @@ impl Outcome {
     pub fn bytes_transferred(&self) -> u64 {
         self.bytes_transferred
     }
+
+    /// The size of all frames in both directions, over all attempts: what compression and delta
+    /// left of the payload, and every other message. The transport's own framing comes on top.
+    pub fn wire_bytes(&self) -> u64 {
+        self.wire_bytes
+    }
 }
 
 /// What a transfer has done so far, over all of its attempts.
@@ -52,11 +69,21 @@ pub(crate) struct Tally<P> {
     /// Set from an attempt's start until its first piece has arrived.
     first_piece: Option<(Instant, Offer)>,
     message_cap: Option<usize>,
+    base_has_failed: bool,
+    wire_bytes: u64,
 }
 
 impl<P: FnMut(Progress)> Tally<P> {
     pub(crate) fn new(on_progress: P) -> Self {
-        Self { on_progress, bytes_transferred: 0, furthest: 0, first_piece: None, message_cap: None }
+        Self {
+            on_progress,
+            bytes_transferred: 0,
+            furthest: 0,
+            first_piece: None,
+            message_cap: None,
+            base_has_failed: false,
+            wire_bytes: 0,
+        }
     }
 
     pub(crate) fn bytes_transferred(&self) -> u64 {
@@ -75,13 +102,22 @@ impl<P: FnMut(Progress)> Tally<P> {
 
     /// An attempt has failed. If it waited in vain for its first piece, the link may be too slow for one
     /// of that size, and not every transport can tell. So the next attempt takes smaller pieces.
-    pub(super) fn failed(&mut self, stall_timeout: Duration) {
+    pub(super) fn failed(&mut self, error: &Error, stall_timeout: Duration) {
+        self.base_has_failed |= error.reason() == Some(Reason::WrongBase);
         let long = stall_timeout.min(Duration::from_secs(2)) / 2;
         if let Some((_, offer)) = self.first_piece.take().filter(|(since, _)| since.elapsed() >= long) {
             let smallest = (offer.header.size() / MAX_SHRUNK_PIECES).max(MIN_SHRUNK_PIECE);
             let piece_size = (offer.piece_len(0) / 8).max(smallest).min(offer.piece_size as u64);
             self.message_cap = Some(piece_size as usize + MESSAGE_OVERHEAD);
         }
+    }
+
+    pub(super) fn may_use_base(&self) -> bool {
+        !self.base_has_failed
+    }
+
+    pub(super) fn carried(&mut self, wire_bytes: u64) {
+        self.wire_bytes += wire_bytes;
     }
 
     pub(super) fn message_cap(&self) -> Option<usize> {
@@ -107,6 +143,7 @@ impl<P: FnMut(Progress)> Tally<P> {
             already_present: start.is_none(),
             resumed_from: start.unwrap_or(0),
             bytes_transferred: self.bytes_transferred,
+            wire_bytes: self.wire_bytes,
         }
     }
 }

@@ -1,8 +1,10 @@
 use std::{
     fmt,
     future::{Pending, pending},
+    panic::AssertUnwindSafe,
     path::Path,
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +20,7 @@ use crate::{
     protocol::{Control, DataUpload, Digest, Frame, Limit, Limits, Offer, Payload, Pull, TwoWay},
     receive::VerifiedFile,
     transport::{FrameSink, FrameStream},
-    upload::Progress,
+    upload::{Base, Progress},
 };
 
 /// The options of a two-way receive, or of a pull from a [`store::Server`](crate::store::Server).
@@ -47,6 +49,8 @@ struct Options {
     retries: u32,
     wait: Duration,
     compress: bool,
+    delta: bool,
+    base: Option<Arc<AssertUnwindSafe<Base>>>,
 }
 
 impl Default for Receiver {
@@ -58,6 +62,8 @@ impl Default for Receiver {
             retries: DEFAULT_RETRIES,
             wait: Duration::ZERO,
             compress: false,
+            delta: false,
+            base: None,
         };
         Self { options, on_header: |_| Ok(()), on_progress: |_| (), canceled: pending() }
     }
@@ -129,6 +135,25 @@ where
     pub fn compress(mut self, compress: bool) -> Self {
         self.options.compress = compress;
         self
+    }
+
+    /// Lets the sender make a [delta](super::Sender::delta), and asks for one in a pull. The base is the
+    /// file that is about to be replaced, or in a [fetch](crate::store::Store::fetch_with) the cached
+    /// payload of the nearest size.
+    ///
+    /// It is off by default, since the sender gets hashes of the base's chunks, which reveal its content.
+    #[cfg(feature = "zstd")]
+    pub fn delta(mut self, delta: bool) -> Self {
+        self.options.delta = delta;
+        self
+    }
+
+    /// Turns [`delta`](Self::delta) on, with `base` as the base for any destination. It must be in
+    /// memory, in a file or in a folder's store.
+    #[cfg(feature = "zstd")]
+    pub fn base(mut self, base: &crate::Upload) -> Self {
+        self.options.base = Some(Arc::new(AssertUnwindSafe(base.to_base())));
+        self.delta(true)
     }
 
     /// Whether a sender may compress; yes by default. If not, its pieces come plain, and this side
@@ -223,6 +248,30 @@ where
         self.pull_into(connect, digest, Limit::FileSize, |offer| Landing::file(path, offer)).await
     }
 
+    /// Like [`pull_with_retry`](Self::pull_with_retry), but into memory, where each attempt starts anew.
+    ///
+    /// # Errors
+    ///
+    /// As [`pull_with_retry`](Self::pull_with_retry).
+    pub async fn pull_to_memory<F, Si, St, E, ConnectError>(
+        self,
+        connect: impl FnMut() -> F,
+        digest: Digest,
+    ) -> Result<(Payload, Outcome), Error>
+    where
+        F: Future<Output = Result<(Si, St), ConnectError>>,
+        Si: Sink<Frame, Error: Into<BoxError>>,
+        St: Stream<Item = Result<Frame, E>>,
+        E: Into<BoxError>,
+        ConnectError: Into<BoxError>,
+    {
+        self.pull_into(connect, digest, Limit::MemorySize, |_| Landing::memory()).await
+    }
+
+    pub(crate) fn has_base(&self) -> bool {
+        self.options.base.is_some()
+    }
+
     pub(crate) fn take_cancel(self) -> (Receiver<H, P>, C) {
         let Self { options, on_header, on_progress, canceled } = self;
         (Receiver { options, on_header, on_progress, canceled: pending() }, canceled)
@@ -243,12 +292,15 @@ where
         F: Future<Output = Result<(Si, St), ConnectError>>,
         L: Future<Output = Result<Landing<T>, Error>>,
     {
-        let Options { policy, wait, compress, .. } = &self.options;
+        let Options { policy, wait, compress, delta, .. } = &self.options;
+        let zstd = *compress || *delta;
         let pull = Pull {
             digest,
             max_message_size: policy.terms.limits.get(Limit::MessageSize),
             wait: *wait,
-            zstd: *compress,
+            zstd,
+            stream: zstd,
+            delta: *delta,
         };
         self.expected_digest(digest).run(connect, Some(pull), size_limit, landing).await
     }
@@ -274,11 +326,16 @@ where
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
                 let attempt = async {
                     let cap = attempts.tally.message_cap().map_or(u64::MAX, |cap| cap as u64);
-                    let pull = pull.map(|pull| Pull { max_message_size: pull.max_message_size.min(cap), ..pull });
-                    let offer = await_offer(&mut conversation, pull).await?;
+                    let pull = pull.map(|pull| Pull {
+                        max_message_size: pull.max_message_size.min(cap),
+                        delta: pull.delta && attempts.tally.may_use_base(),
+                        ..pull
+                    });
+                    let mut offer = await_offer(&mut conversation, pull).await?;
+                    offer.delta &= options.delta && attempts.tally.may_use_base();
                     let landing = async {
                         on_header(offer.header).map_err(|reason| Error::denied(&reason))?;
-                        landing(offer).await
+                        Ok(landing(offer).await?.with_base(options.base.as_deref().map(|base| base.0.clone())))
                     };
                     accept(
                         &mut conversation,

@@ -12,7 +12,7 @@ use futures::{TryFutureExt, future::FusedFuture};
 use super::{Conversation, Tally, Timeouts};
 use crate::{
     error::{BoxError, Error},
-    protocol::{ProtocolError, Reason},
+    protocol::Reason,
     runtime::{Watchdog, unless},
     transport::{FrameSink, FrameStream},
     upload::Progress,
@@ -55,14 +55,15 @@ impl<P: FnMut(Progress)> Attempts<P> {
     /// Returns `None` when it is time for another attempt.
     pub(super) async fn close<T>(
         &mut self,
-        conversation: Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
+        mut conversation: Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
         result: Result<T, Error>,
     ) -> Result<Option<T>, Error> {
         let error = match result {
             Ok(output) => return Ok(Some(output)),
             Err(error) => error,
         };
-        self.tally.failed(self.timeouts.stall);
+        self.tally.carried(conversation.take_wire_bytes());
+        self.tally.failed(&error, self.timeouts.stall);
         let canceled = conversation.fail(&error).await;
         self.retry.pause(error, self.tally.furthest(), canceled).await.map(|()| None)
     }
@@ -100,19 +101,12 @@ impl Retry {
             self.pauses = self.policy.build();
         }
         // Damage to a piece without a checkpoint looks like a wrong source, until it happens again.
-        let may_pass =
-            error.is_retryable() || (is_mismatch(&error) && !std::mem::replace(&mut self.has_mismatched, true));
+        let may_pass = error.is_retryable()
+            || (error.reason() == Some(Reason::DigestMismatch) && !std::mem::replace(&mut self.has_mismatched, true));
         let Some(pause) = self.pauses.next().filter(|_| may_pass && !canceled.is_terminated()) else {
             return Err(error);
         };
         tracing::info!(error = &error as &dyn std::error::Error, ?pause, "retrying");
         Ok(unless(canceled, tokio::time::sleep(pause)).await?)
-    }
-}
-
-fn is_mismatch(error: &Error) -> bool {
-    match error {
-        Error::Refused(refusal) => refusal.reason() == Reason::DigestMismatch,
-        other => matches!(other, Error::Protocol(ProtocolError::DigestMismatch { .. })),
     }
 }

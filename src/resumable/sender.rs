@@ -9,12 +9,12 @@ use futures::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{
-    Outcome, Timeouts, new_transfer_id, offer,
+    Coding, Outcome, Timeouts, new_transfer_id, offer,
     retry::{Attempts, DEFAULT_RETRIES, once},
 };
 use crate::{
     error::{BoxError, Error},
-    protocol::{Frame, Split},
+    protocol::{Digest, Frame, Split},
     upload::{Progress, Upload},
 };
 
@@ -38,11 +38,19 @@ struct Options {
     timeouts: Timeouts,
     retries: u32,
     compress: bool,
+    delta: bool,
+    base: Option<Digest>,
 }
 
 impl Default for Sender {
     fn default() -> Self {
-        let options = Options { timeouts: Timeouts::default(), retries: DEFAULT_RETRIES, compress: false };
+        let options = Options {
+            timeouts: Timeouts::default(),
+            retries: DEFAULT_RETRIES,
+            compress: false,
+            delta: false,
+            base: None,
+        };
         Self { options, on_progress: |_| (), canceled: pending() }
     }
 }
@@ -81,12 +89,36 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         self
     }
 
-    /// Offers to compress each piece with zstd. It costs about three hash passes, so it pays on
-    /// links slower than about 1 Gbit/s. A receiver without the `zstd` feature gets plain pieces.
+    /// Offers to compress with zstd, which pays on links slower than about 1 Gbit/s.
+    ///
+    /// All pieces form one stream, so that repeats up to 8 MiB apart cost nothing. That takes up to
+    /// 15 MiB on each side. A receiver that cannot afford it, or is of release 0.1, gets each piece
+    /// compressed by itself, and one without the `zstd` feature gets plain pieces.
     #[cfg(feature = "zstd")]
     pub fn compress(mut self, compress: bool) -> Self {
         self.options.compress = compress;
         self
+    }
+
+    /// Offers to send only what differs from a *base* that the receiver holds, and to compress that.
+    ///
+    /// The receiver picks the base: the file that is about to be replaced, or a store's payload of the
+    /// nearest size. Both sides then read everything once more, so it pays on links slower than about
+    /// 100 Mbit/s. It takes up to 16 bytes for each KiB of the base, and never more than 32 MiB.
+    ///
+    /// If the base changes meanwhile, the attempt fails with [`Reason::WrongBase`](crate::Reason::WrongBase),
+    /// and [`send_with_retry`](Self::send_with_retry) goes on without one.
+    #[cfg(feature = "zstd")]
+    pub fn delta(mut self, delta: bool) -> Self {
+        self.options.delta = delta;
+        self
+    }
+
+    /// Turns [`delta`](Self::delta) on, and names the payload that a store should use as the base.
+    #[cfg(feature = "zstd")]
+    pub fn base(mut self, digest: Digest) -> Self {
+        self.options.base = Some(digest);
+        self.delta(true)
     }
 
     /// Is called as the receiver acknowledges bytes. A retry can set the position back.
@@ -132,7 +164,8 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
         E: Into<BoxError>,
         ConnectError: Into<BoxError>,
     {
-        let Options { timeouts, retries, compress } = self.options;
+        let Options { timeouts, retries, compress, delta, base } = self.options;
+        let coding = Coding { zstd: compress || delta, stream: true, delta, base };
         let (mut attempts, mut canceled) =
             (Attempts::new(retries, timeouts, self.on_progress), pin!(self.canceled.fuse()));
         let id = new_transfer_id()?;
@@ -143,7 +176,7 @@ impl<P: FnMut(Progress), C: Future> Sender<P, C> {
                     None => upload.clone(),
                 };
                 let mut conversation = attempts.open(&mut connect, canceled.as_mut()).await?;
-                let result = offer(&mut conversation, upload, id, compress, None, &mut attempts.tally).await;
+                let result = offer(&mut conversation, upload, id, coding, None, &mut attempts.tally).await;
                 if let Some(outcome) = attempts.close(conversation, result).await? {
                     return Ok(outcome);
                 }

@@ -1,6 +1,6 @@
 //! A store as a cache in front of a server.
 
-use std::{pin::pin, sync::Mutex, time::Duration};
+use std::{future::ready, pin::pin, sync::Mutex, time::Duration};
 
 use futures::{Sink, Stream, TryFutureExt};
 
@@ -78,9 +78,13 @@ impl Store {
         if let Some(hit) = self.hit(digest).await? {
             return Ok(hit);
         }
-        let refusal = Mutex::new(None);
+        let (refusal, has_base) = (Mutex::new(None), receiver.has_base());
         let landing = |offer| {
-            self.landing(offer).map_err(|error| match error {
+            self.landing(
+                offer,
+                async move { if has_base { None } else { self.base_for(&offer, |_| ready(true)).await } },
+            )
+            .map_err(|error| match error {
                 Error::Transfer(error) => error,
                 // The server hears a refusal, and the caller the store's own error.
                 own => lock(&refusal).insert(own).as_refusal(),

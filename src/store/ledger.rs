@@ -19,6 +19,7 @@ pub(super) struct Ledger {
     shards: HashMap<u8, Shard>,
     /// An entry's time here is never later than its true last use.
     by_use: BTreeSet<(SystemTime, Digest)>,
+    by_size: BTreeSet<(u64, Digest)>,
     total: u64,
     pub(super) checked_at: Option<Instant>,
 }
@@ -51,18 +52,29 @@ impl Ledger {
         self.remove(entry.digest);
         self.shards.entry(shard_of(entry.digest)).or_default().entries.insert(entry.digest, entry);
         self.by_use.insert((entry.last_used, entry.digest));
+        self.by_size.insert((entry.size, entry.digest));
         self.total += entry.size;
     }
 
     pub(super) fn remove(&mut self, digest: Digest) {
         if let Some(entry) = self.shards.get_mut(&shard_of(digest)).and_then(|shard| shard.entries.remove(&digest)) {
             self.by_use.remove(&(entry.last_used, digest));
+            self.by_size.remove(&(entry.size, digest));
             self.total -= entry.size;
         }
     }
 
     pub(super) fn least_recently_used(&self) -> Option<Entry> {
         self.get(self.by_use.first()?.1)
+    }
+
+    /// The `count` payloads whose size is nearest to `size`, the nearest first.
+    pub(super) fn nearest_in_size(&self, size: u64, count: usize) -> Vec<Digest> {
+        let middle = (size, Digest::from([0; 32]));
+        let mut near: Vec<_> =
+            self.by_size.range(..middle).rev().take(count).chain(self.by_size.range(middle..).take(count)).collect();
+        near.sort_by_key(|(other, _)| other.abs_diff(size));
+        near.into_iter().take(count).map(|&(_, digest)| digest).collect()
     }
 
     pub(super) fn version(&self, shard: u8) -> Option<SystemTime> {

@@ -16,6 +16,7 @@
 //! cache with [`Store::fetch`].
 
 mod backend;
+mod base;
 mod entry;
 mod error;
 mod fetch;

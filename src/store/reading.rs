@@ -8,7 +8,7 @@ use super::{Store, backend::Object};
 use crate::{
     error::Error,
     protocol::{Digest, Layout, Split, UploadType},
-    upload::{Blocks, Source, Trust, Upload},
+    upload::{Blocks, ReadAt, Source, Trust, Upload},
 };
 
 pub(super) async fn upload(store: Store, digest: Digest, object: Arc<dyn Object>) -> Result<Upload, Error> {
@@ -28,6 +28,10 @@ struct Stored {
 }
 
 impl Source for Stored {
+    fn read_at(&self) -> Option<ReadAt> {
+        self.object.read_at()
+    }
+
     fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
         self.object.read(range, piece_size)
     }

@@ -20,13 +20,18 @@ struct Taken {
 }
 
 impl Store {
+    /// The ledger, up to date, for a caller who has the turn for admission. One that is not put back is made anew.
+    pub(super) async fn take_ledger(&self) -> Result<Ledger, Error> {
+        let ledger = std::mem::take(&mut *lock(&self.0.ledger));
+        Ok(self.0.backend.survey(ledger).await?)
+    }
+
     /// Whether `offer` fits now, if need be after evicting. If not, other transfers are in its way
     /// which will end, so the caller should ask again. The caller has the turn for admission.
     pub(super) async fn make_room(&self, offer: Offer, partials: Vec<Partial>) -> Result<bool, Error> {
         let Some(quota) = self.0.options.quota else { return Ok(true) };
         // After the partials were listed, so that a payload that was committed meanwhile shows in one or the other.
-        let ledger = std::mem::take(&mut *lock(&self.0.ledger));
-        let (Store(shared), mut ledger) = (self.clone(), self.0.backend.survey(ledger).await?);
+        let (Store(shared), mut ledger) = (self.clone(), self.take_ledger().await?);
         blocking(move || {
             let taken = Taken::by(partials, &offer, &ledger);
             let verdict =

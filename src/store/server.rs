@@ -80,13 +80,16 @@ impl Server {
     /// the pieces on their way, and gets smaller ones from a busy server. When nothing is left, transfers
     /// queue, and their clients are told so. A payload of up to a thousandth of the budget never queues,
     /// and comes on top of it, as do up to 32 MiB for the uploads of an S3 store.
+    ///
+    /// A zstd stream and a delta draw on it too. Where they would leave less than a quarter, each piece
+    /// is compressed by itself instead.
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.budget = Arc::new(Budget::new(bytes, DEFAULT_WINDOW));
         self
     }
 
     /// Whether pushes and pulls are compressed when a client asks for it; yes by default. If not,
-    /// their pieces go plain.
+    /// their pieces go plain, with no delta.
     pub fn allow_compression(mut self, allow: bool) -> Self {
         self.policy.allows_compression = allow;
         self
@@ -123,7 +126,8 @@ impl Server {
     /// session may stay idle for any time.
     ///
     /// `allow` sees each request before the store does, so a client that it refuses learns nothing
-    /// about the digest. To keep tenants apart, pass each one's own store.
+    /// about the digest. To keep tenants apart, pass each one's own store. Before a stored payload
+    /// serves as the base of a delta, `allow` is asked about a [`Request::Pull`] of it.
     ///
     /// # Errors
     ///

@@ -10,7 +10,7 @@ use super::{Report, Request, Server, Store, server::unavailable};
 use crate::{
     error::Error,
     protocol::{Control, Frame, Hello, KIB, Limit, MESSAGE_OVERHEAD, Offer, Pull, Split, TwoWay},
-    resumable::{self, Conversation, Meter, Outcome, Tally},
+    resumable::{self, Coding, Conversation, Meter, Outcome, Tally},
     runtime::{Duplex, FAREWELL_TIMEOUT, lock},
     transport::{ChannelOptions, ChannelSink, ChannelStream, FrameSink, FrameStream, Role},
     upload::Progress,
@@ -129,11 +129,14 @@ impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
     async fn push(
         &self,
         conversation: &mut Conversation<'_, impl FrameSink, impl FrameStream, impl FusedFuture>,
-        offer: Offer,
+        mut offer: Offer,
         tally: &mut Tally<impl FnMut(Progress)>,
     ) -> Result<Outcome, Error> {
         let _seat = conversation.busy_with(self.admit(Request::Push(offer.header))).await?;
-        let landing = async { self.store.landing(offer).await.map_err(super::Error::into_transfer_error) };
+        offer.delta &= self.server.policy.allows_compression;
+        // The hashes of a base's chunks reveal its content.
+        let base = self.store.base_for(&offer, |digest| self.allows(Request::Pull(digest)));
+        let landing = async { self.store.landing(offer, base).await.map_err(super::Error::into_transfer_error) };
         let terms = (&self.server.policy, Limit::FileSize, &*self.server.budget);
         Ok(resumable::accept(conversation, offer, terms, landing, tally).await?.1)
     }
@@ -163,8 +166,13 @@ impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
         let upload = upload.with_split(Split::default_within(cap as usize))?;
         let meter =
             Meter { budget: server.budget.clone(), read_memory: store.0.backend.read_memory(upload.layout.piece_size) };
-        let compress = pull.zstd && server.policy.allows_compression;
-        resumable::offer(conversation, &upload, resumable::new_transfer_id()?, compress, Some(meter), tally).await
+        let coding = Coding {
+            zstd: pull.zstd && server.policy.allows_compression,
+            stream: pull.stream,
+            delta: pull.delta,
+            base: None,
+        };
+        resumable::offer(conversation, &upload, resumable::new_transfer_id()?, coding, Some(meter), tally).await
     }
 
     /// The message size at which slow pulls, each holding one piece, leave room for everybody else.

@@ -1,8 +1,8 @@
 //! How a payload gets into a store: through a partial, verified before the back end sees it.
 
-use std::time::Duration;
+use std::{future::ready, pin::pin, time::Duration};
 
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::maybe_done};
 
 use super::{Error, Store};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     receive::Intake,
     resumable::{Landing, Outcome, Tally},
     runtime::{Halt, Task, blocking, lock, offload},
-    upload::{FileSource, Upload},
+    upload::{Base, FileSource, Upload},
 };
 
 /// A rival may be in another process, so there is nothing to be woken by.
@@ -23,7 +23,7 @@ impl Store {
         let limits = Limits::default().max_file_size(u64::MAX).max_pieces(u32::MAX);
         let assembly = Assembly::new(header, &limits, Limit::FileSize).map_err(crate::Error::from)?;
         let offer = Offer::new(&upload.layout, crate::resumable::new_transfer_id()?);
-        let Landing::Absent { mut destination, .. } = self.landing(offer).await? else {
+        let Landing::Absent { mut destination, .. } = self.landing(offer, ready(None)).await? else {
             return Ok(tally.outcome(header, None));
         };
         destination.truncate(0).await?;
@@ -33,14 +33,21 @@ impl Store {
     }
 
     /// Where `offer` goes. The result is the stored file, if this transfer wrote it and it is local.
-    pub(super) async fn landing(&self, offer: Offer) -> Result<Landing<Option<Upload>>, Error> {
+    /// `base` is polled only if the payload is absent, and before anything is evicted.
+    pub(super) async fn landing(
+        &self,
+        offer: Offer,
+        base: impl Future<Output = Option<Base>>,
+    ) -> Result<Landing<Option<Upload>>, Error> {
         self.check_writable()?;
+        let mut base = pin!(maybe_done(base));
         let claim = loop {
             if self.holds(offer.header).await? {
                 self.note_use(offer.header.digest()).await;
                 self.remove_partials_of(offer.header.digest()).await?;
                 return Ok(Landing::Present(None));
             }
+            base.as_mut().await;
             let turn = self.admission().await?;
             let (_, partials) = self.remove_expired().await?;
             if self.make_room(offer, partials).await? {
@@ -60,7 +67,7 @@ impl Store {
         let commit = move |staged: Staged, verified: Verified| async move {
             tokio::spawn(store.commit(staged, verified)).await.map_err(Halt::from)?
         };
-        Ok(Landing::partial(claim, &offer, commit).await?)
+        Ok(Landing::partial(claim, &offer, commit).await?.with_base(base.take_output().flatten()))
     }
 
     async fn holds(&self, header: DataUpload) -> Result<bool, crate::Error> {

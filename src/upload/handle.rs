@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncRead;
 
-use super::{Source, UploadOptions};
+use super::{Base, Source, UploadOptions};
 use crate::{
     error::Error,
     protocol::{Checkpoints, DataUpload, Digest, Frame, Hasher, Layout, Payload, Split, prefix},
@@ -39,6 +39,10 @@ pub(crate) enum Trust {
 impl Upload {
     pub(crate) fn new(layout: Layout, source: impl Source + 'static) -> Self {
         Self { layout, source: Arc::new(source), trust: Trust::Hashed }
+    }
+
+    pub(crate) fn to_base(&self) -> Base {
+        Base { source: self.source.lenient().unwrap_or_else(|| self.source.clone()), size: self.size() }
     }
 
     pub(crate) fn with_trust(self, trust: Trust) -> Self {

@@ -13,4 +13,4 @@ pub use handle::Upload;
 pub use options::UploadOptions;
 pub(crate) use pieces::Pieces;
 pub use progress::Progress;
-pub(crate) use source::{Blocks, FileSource, READ_SIZE, Source, recut};
+pub(crate) use source::{Base, Blocks, FileSource, READ_SIZE, ReadAt, Source, recut};

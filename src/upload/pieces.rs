@@ -69,7 +69,7 @@ impl Upload {
     pub(crate) async fn hasher_at(&self, offset: u64) -> Result<Hasher, Error> {
         let mut indexer = Indexer::new(READ_SIZE);
         indexer.hasher = self.layout.checkpoints.before(offset);
-        let (start, source) = (indexer.hasher.offset(), self.source.lenient().unwrap_or_else(|| self.source.clone()));
+        let (start, source) = (indexer.hasher.offset(), self.to_base().source);
         Ok(index(recut(source.read(start..offset, READ_SIZE), offset - start, READ_SIZE), indexer).await?.hasher)
     }
 }

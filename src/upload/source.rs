@@ -1,6 +1,6 @@
 //! Where an upload's bytes come from.
 
-use std::{fs::File, future::ready, io, ops::Range, sync::Arc};
+use std::{fmt, fs::File, future::ready, io, ops::Range, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
@@ -19,10 +19,31 @@ const READ_AHEAD: usize = 2;
 /// A payload's bytes in order, in buffers of any size.
 pub(crate) type Blocks = BoxStream<'static, Result<Bytes, Error>>;
 
+/// Fills a slice from an offset, and blocks.
+pub(crate) type ReadAt = Box<dyn FnMut(&mut [u8], u64) -> io::Result<()> + Send>;
+
+/// Bytes that a delta is described in terms of. Nothing vouches for them, and nothing needs to.
+#[derive(Clone)]
+pub(crate) struct Base {
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) size: u64,
+}
+
+impl fmt::Debug for Base {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Base").field("size", &self.size).finish_non_exhaustive()
+    }
+}
+
 pub(crate) trait Source: Send + Sync {
     /// The bytes of `range`. A source that finds itself changed fails before its last block.
     /// Blocks that are a multiple of `piece_size` spare a copy.
     fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks;
+
+    /// A way to read it in any order, if it is local.
+    fn read_at(&self) -> Option<ReadAt> {
+        None
+    }
 
     /// The same source without its suspicion of a file that was merely touched, for a reader who hashes it.
     fn lenient(&self) -> Option<Arc<dyn Source>> {
@@ -36,6 +57,23 @@ pub(crate) trait Source: Send + Sync {
 }
 
 impl Source for Arc<[Bytes]> {
+    fn read_at(&self) -> Option<ReadAt> {
+        let segments = self.clone();
+        let ends: Vec<u64> = segments
+            .iter()
+            .scan(0, |end, segment| Some(*end + segment.len() as u64).inspect(|next| *end = *next))
+            .collect();
+        Some(Box::new(move |mut into, mut offset| {
+            while !into.is_empty() {
+                let index = ends.partition_point(|&end| end <= offset);
+                let segment = segments.get(index).ok_or(io::ErrorKind::UnexpectedEof)?;
+                offset +=
+                    io::Write::write(&mut into, &segment[segment.len() - (ends[index] - offset) as usize..])? as u64;
+            }
+            Ok(())
+        }))
+    }
+
     fn read(&self, range: Range<u64>, _: usize) -> Blocks {
         let segments = self.clone();
         let (mut skip, mut left) = (range.start as usize, (range.end - range.start) as usize);
@@ -103,6 +141,11 @@ impl FileSource {
 }
 
 impl Source for FileSource {
+    fn read_at(&self) -> Option<ReadAt> {
+        let file = self.file.clone();
+        Some(Box::new(move |into, offset| system::read_exact_at(&file, into, offset)))
+    }
+
     fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
         let block_size = Self::block_size(piece_size);
         let (source, buffers) = (self.clone(), Buffers::shared());

@@ -150,3 +150,35 @@ fn what_fits_a_small_disk_arrives_and_the_rest_leaves_nothing() {
     fails(shell(folder, &format!("hashfirst pull {} disk/out --from unix:socket", digests[arrived])), "no space");
     assert_eq!(names(folder.join("disk")), ["st"]);
 }
+
+#[test]
+fn a_delta_moves_little_by_push_by_pull_and_through_a_cache() {
+    let (folder, old) = folder_with_input(1);
+    let (folder, data) = (folder.path(), [&noise(1, SIZE)[..], b"new"].concat());
+    fs::write(folder.join("next"), &data).unwrap();
+    let (new, _server) = (sha256(&data), serve(&mut hashfirst(folder, "serve --store st --listen unix:socket")));
+    let is_small = |command: String| {
+        report(shell(folder, &format!("hashfirst {command} --json")))["wire_bytes"].as_u64().unwrap() < 20_000
+    };
+    assert!(!is_small("push in --to unix:socket --delta".into()));
+    for (flags, small) in
+        [("--delta".into(), true), (format!("--base {old}"), true), (format!("--base {}", sha256(b"")), false)]
+    {
+        assert_eq!(is_small(format!("push next --to unix:socket {flags}")), small, "{flags}");
+        for cache in ["", "--cache cache"] {
+            succeeds(shell(
+                folder,
+                &format!(
+                    "rm -rf cache out; hashfirst pull {old} out --from unix:socket {cache} && [ -z '{cache}' ] || rm out"
+                ),
+            ));
+            assert_eq!(
+                is_small(format!("pull {new} out --from unix:socket {flags} {cache}")),
+                small,
+                "{flags} {cache}"
+            );
+            assert!(fs::read(folder.join("out")).unwrap() == data);
+        }
+        succeeds(shell(folder, &format!("hashfirst store remove {new} --store st")));
+    }
+}

@@ -50,6 +50,7 @@ fn push_and_pull_work_in_each_form() {
         for flags in [
             "",
             "--compress",
+            "--delta",
             "--max-message-size 1k",
             "--max-message-size 300k --compress",
             "--max-message-size 1048704",
@@ -63,6 +64,12 @@ fn push_and_pull_work_in_each_form() {
                     (format!("push in {to}"), "already_present"),
                     (format!("pull {digest} out {from}"), "stored"),
                 ] {
+                    // The release has no such flag.
+                    let flags = if client == env!("CARGO_BIN_EXE_hashfirst") {
+                        flags
+                    } else {
+                        flags.trim_start_matches("--delta")
+                    };
                     let script = format!("{client} {command} {flags} --json --retries 0");
                     assert_eq!(report(shell(folder.path(), &script))["outcome"], outcome, "{script}");
                 }

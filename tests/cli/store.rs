@@ -19,6 +19,12 @@ fn push_pull_and_upkeep_work_over_a_unix_socket_tcp_and_a_command() {
                 .map_or("--exec 'hashfirst serve --stdio --store st'".into(), |server| format!("{flag} {}", server.1))
         };
         let (to, from) = (way("--to"), way("--from"));
+        let report = |output| {
+            let mut report = report(output);
+            let wire_bytes = report.as_object_mut().unwrap().remove("wire_bytes").unwrap().as_u64().unwrap();
+            assert!(wire_bytes.abs_diff(report["bytes_transferred"].as_u64().unwrap()) < 2000, "{wire_bytes}");
+            report
+        };
         let expected = |outcome, moved| json!({"digest": digest.to_string(), "size": SIZE, "outcome": outcome, "resumed_from": 0, "bytes_transferred": moved});
 
         let missing = run(&format!("hashfirst pull {digest} out {from}"));

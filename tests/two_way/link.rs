@@ -29,6 +29,8 @@ pub enum Fate {
     Repeat,
     Delay(Duration),
     FlipBit(usize),
+    /// Protobuf merges these bytes into the message, so they override its fields.
+    Append(&'static [u8]),
     /// Both ends see the link close.
     Cut,
     /// The link stays open, and carries nothing more.
@@ -43,6 +45,10 @@ pub struct Passing {
     pub frame: Frame,
 }
 
+/// Makes an offer look like one of release 0.1, which compresses each piece by itself.
+pub const WITHOUT_STREAM: Fate = Fate::Append(b"\xca\x3e\x02\x38\x00");
+
+pub const OFFER: u64 = 1001;
 pub const GRANT: u64 = 1005;
 pub const RECEIPT: u64 = 1006;
 
@@ -73,6 +79,7 @@ pub fn link(mut rule: impl FnMut(Passing) -> Fate + Send + 'static) -> (End, End
                     bytes[bit / 8 % message.len()] ^= 1 << (bit % 8);
                     message = bytes.into();
                 }
+                Fate::Append(fields) => message = [&message[..], fields].concat().into(),
                 Fate::Cut => return,
                 Fate::Silence => pending().await,
             }

@@ -3,6 +3,8 @@
 mod channels;
 #[cfg(feature = "zstd")]
 mod compression;
+#[cfg(feature = "zstd")]
+mod delta;
 mod faults;
 mod link;
 mod scene;

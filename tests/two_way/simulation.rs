@@ -32,16 +32,20 @@ async fn simulate(seed: u64) -> (bool, bool) {
         1 => scene.leave_partial(&noise(!seed, len / 2)),
         _ => {}
     }
-    fs::write(&scene.out, "older").unwrap();
+    // A base that shares part of the payload, or nothing.
+    let older = [b"older", &scene.data[random.usize(..=scene.data.len())..]].concat();
+    fs::write(&scene.out, &older).unwrap();
     let receiver =
         Receiver::new().window(random.u64(..8 * PIECE as u64)).stall_timeout(Duration::from_secs(random.u64(30..200)));
     let sender = Sender::new();
     #[cfg(feature = "zstd")]
-    let sender = sender.compress(random.bool());
+    let (sender, receiver) =
+        (sender.compress(random.bool()).delta(random.u8(..3) == 0), receiver.delta(random.u8(..4) > 0));
 
     let channels = (seed % 3 == 2).then(|| ChannelOptions::new().window(random.u64(..20 * PIECE as u64)));
+    let hides_stream = random.u8(..4) == 0;
     let (rarity, out, data) = (random.u32(8..200), scene.out.clone(), scene.data.clone());
-    let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == b"older");
+    let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == older);
     // The rule runs in a task of its own, whose panic nobody would see.
     let (still_whole, stayed_whole) = (is_whole.clone(), Arc::new(AtomicBool::new(true)));
     let verdict = stayed_whole.clone();
@@ -54,6 +58,7 @@ async fn simulate(seed: u64) -> (bool, bool) {
             3 => Fate::Repeat,
             4 => Fate::FlipBit(random.usize(..)),
             5 => Fate::Delay(Duration::from_millis(random.u64(..90_000))),
+            _ if hides_stream && passing.kind == OFFER => WITHOUT_STREAM,
             _ => Fate::Pass,
         }
     });

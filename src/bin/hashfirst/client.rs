@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use clap::Args;
-use hashfirst::{DataUpload, Limits, resumable::Outcome};
+use hashfirst::{DataUpload, Digest, Limits, resumable::Outcome};
 
 use crate::{
     Exit,
@@ -20,9 +20,15 @@ pub struct Client {
     /// How often in a row to try again without getting further; 0 is one attempt
     #[arg(long, value_name = "N", default_value_t = 8)]
     pub retries: u32,
-    /// Compress the pieces with zstd
+    /// Compress with zstd
     #[arg(long)]
     pub compress: bool,
+    /// Compress, and move only what differs from a base: the existing OUT, or the store's best guess
+    #[arg(long)]
+    pub delta: bool,
+    /// Like --delta, with this payload as the base: one in the server's store for a push, and OUT or one in --cache for a pull
+    #[arg(long, value_name = "DIGEST")]
+    pub base: Option<Digest>,
     /// Move no more than this many bytes a second
     #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = parse_rate)]
     pub limit_rate: Option<u64>,
@@ -62,6 +68,7 @@ impl Client {
             "size": header.size(),
             "outcome": if already_present { "already_present" } else { "stored" },
             "resumed_from": transfer.map_or(0, |outcome| outcome.resumed_from()),
+            "wire_bytes": transfer.map_or(0, |outcome| outcome.wire_bytes()),
             "bytes_transferred": transfer.map_or(0, |outcome| outcome.bytes_transferred()),
         });
         source.into_iter().for_each(|source| object["source"] = source.into());

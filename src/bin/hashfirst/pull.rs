@@ -55,12 +55,13 @@ pub async fn pull(arguments: PullArguments, mut interrupted: impl Future + Unpin
             Some("out"),
         );
     }
+    let older = older.filter(|older| client.base.map_or(client.delta, |base| base == older.digest()));
     if let Some(cache) = &arguments.cache {
-        let (figures, source) = through_cache(&arguments, cache, interrupted).await?;
+        let (figures, source) = through_cache(&arguments, cache, older, interrupted).await?;
         return client.report(figures, out, Some(source));
     }
     let limits = arguments.limits();
-    let receiver = arguments.receiver().cancel_on(interrupted);
+    let receiver = arguments.receiver(older.as_ref()).cancel_on(interrupted);
     let (_, outcome) = receiver.pull_with_retry(|| client.connect(from.as_ref(), &limits), *digest, out).await?;
     client.report(outcome.into(), out, Some(if outcome.already_present() { "out" } else { "server" }))
 }
@@ -73,13 +74,18 @@ async fn hashed(out: &Path) -> Option<Upload> {
 async fn through_cache(
     arguments: &PullArguments,
     folder: &Path,
+    older: Option<Upload>,
     mut interrupted: impl Future + Unpin,
 ) -> Result<(Figures, &'static str), BoxError> {
     let PullArguments { digest, out, from, cache_size, client, .. } = arguments;
     let options = cache_size.iter().fold(StoreOptions::new(), |options, &size| options.quota(size).evict(true));
     let (cache, limits, mut has_repaired) = (options.open(folder).await?, arguments.limits(), false);
+    let base = match (older, client.base) {
+        (None, Some(digest)) => cache.get(digest).await.ok(),
+        (older, _) => older,
+    };
     loop {
-        let receiver = arguments.receiver().cancel_on(&mut interrupted);
+        let receiver = arguments.receiver(base.as_ref()).cancel_on(&mut interrupted);
         let (upload, outcome) = cache.fetch_with(receiver, *digest, || client.connect(from.as_ref(), &limits)).await?;
         match unless(&mut interrupted, upload.to_file(out)).await {
             // The damaged copy has been set aside, so the next fetch downloads it.
@@ -97,9 +103,13 @@ impl PullArguments {
         self.sizes.apply(Limits::default())
     }
 
-    fn receiver(&self) -> Receiver<impl FnMut(DataUpload) -> Result<(), String> + use<>, impl FnMut(Progress) + use<>> {
+    fn receiver(
+        &self,
+        base: Option<&Upload>,
+    ) -> Receiver<impl FnMut(DataUpload) -> Result<(), String> + use<>, impl FnMut(Progress) + use<>> {
         let (client, limits) = (&self.client, self.limits());
-        let mut receiver = Receiver::new().limits(limits.clone());
+        let mut receiver =
+            base.into_iter().fold(Receiver::new().delta(client.delta), Receiver::base).limits(limits.clone());
         if let Some(rate) = client.limit_rate {
             // A small window holds the sender to the rate too, and not only our reading.
             let cap = pace::message_size(rate).min(limits.get(Limit::MessageSize) as usize);
@@ -107,7 +117,7 @@ impl PullArguments {
         }
         receiver
             .retries(if self.from.is_some() || client.has_command() { client.retries } else { 0 })
-            .compress(client.compress)
+            .compress(client.compress || client.base.is_some())
             .wait(self.wait)
             .stall_timeout(client.patience.stall_timeout)
             .on_progress(output::progress_bar("pulling"))

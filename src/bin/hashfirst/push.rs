@@ -80,7 +80,10 @@ async fn push_one(
             std::io::Result::Ok((kept.clone(), kept))
         }
     };
-    let sender = Sender::new()
+    let sender = client
+        .base
+        .into_iter()
+        .fold(Sender::new().delta(client.delta), Sender::base)
         .retries(retries)
         .compress(client.compress)
         .stall_timeout(client.patience.stall_timeout)

@@ -27,12 +27,20 @@ pub(crate) fn answer(offer: &Offer, frame: Frame) -> Result<Verdict, ProtocolErr
                     accept.window
                 )));
             }
-            if accept.zstd && !offer.zstd {
-                return Err(ProtocolError::malformed("compression was accepted but not offered"));
+            let may_sign = offer.delta && accept.stream;
+            if (accept.zstd && !offer.zstd)
+                || (accept.stream && offer.stream_window_log.is_none())
+                || (accept.signing.is_some() && !may_sign)
+            {
+                return Err(ProtocolError::malformed("compression or delta was accepted but not offered"));
             }
             Ok(Verdict::Accepted(accept))
         }
         Frame::TwoWay(TwoWay(Control::Pull(_))) => Ok(Verdict::NotYet),
+        // The link lost the acceptance.
+        Frame::TwoWay(TwoWay(Control::Signatures(part))) => {
+            Err(ProtocolError::SignatureGap { expected: 0, actual: part.index })
+        }
         other => Err(other.unexpected("an answer to the offer")),
     }
 }
@@ -110,7 +118,7 @@ impl Streaming {
                 check_receipt(&self.offer, digest).map(|()| Heard::Stored)
             }
             // The link repeated it.
-            Frame::TwoWay(TwoWay(Control::Accept(_) | Control::Pull(_))) => Ok(Heard::Nothing),
+            Frame::TwoWay(TwoWay(Control::Accept(_) | Control::Pull(_) | Control::Signatures(_))) => Ok(Heard::Nothing),
             other => Err(other.unexpected("a grant, or the receipt after the last piece")),
         }
     }

@@ -17,4 +17,4 @@ mod window;
 mod tests;
 
 pub(super) use credit::{Heard, Streaming, Verdict, answer};
-pub(super) use window::{Arrival, ExpectPieces, ExpectStart, check_offer, has_room_for_inner_checkpoints};
+pub(super) use window::{Arrival, ExpectPieces, ExpectStart, Form, check_offer, has_room_for_inner_checkpoints};

@@ -10,12 +10,23 @@ fn offer() -> Offer {
         piece_size: 64,
         id: 9,
         inner_checkpoints_size: 0,
+        stream_window_log: None,
+        delta: false,
+        base: None,
         zstd: false,
     }
 }
 
 fn accept(offset: u64, window: u64) -> Accept {
-    Accept { offset, state: State::INITIAL, window, zstd: false, inner_checkpoints: false }
+    Accept {
+        offset,
+        state: State::INITIAL,
+        window,
+        zstd: false,
+        inner_checkpoints: false,
+        stream: false,
+        signing: None,
+    }
 }
 
 fn piece(index: i32, len: usize) -> ChunkPiece {
@@ -31,6 +42,8 @@ fn pull() -> Frame {
         digest: offer().header.digest(),
         max_message_size: 192,
         wait: Default::default(),
+        stream: false,
+        delta: false,
         zstd: false,
     })
     .into()
@@ -115,7 +128,7 @@ fn the_receiver_takes_only_the_next_piece_of_the_right_length_within_the_window(
     }
     assert_eq!(
         state.handle(Frame::Piece(piece(1, 64))),
-        Ok(Some(Arrival { piece: piece(1, 64), len: 64, compressed: false }))
+        Ok(Some(Arrival { piece: piece(1, 64), len: 64, form: Form::Plain }))
     );
     for repeated in [Frame::Piece(piece(1, 64)), Control::Start { offset: 64 }.into(), Control::Offer(offer()).into()] {
         assert_eq!(state.handle(repeated), Ok(None));
@@ -133,5 +146,39 @@ fn a_compressed_piece_must_be_smaller_and_counts_at_its_full_length() {
     let mut state = started(Accept { zstd: true, ..accept(0, 64) }, 0).unwrap();
     assert!(state.handle(Control::Compressed(piece(0, 64)).into()).is_err());
     let arrival = state.handle(Control::Compressed(piece(0, 63)).into());
-    assert_eq!((arrival, state.received()), (Ok(Some(Arrival { piece: piece(0, 63), len: 64, compressed: true })), 64));
+    assert_eq!(
+        (arrival, state.received()),
+        (Ok(Some(Arrival { piece: piece(0, 63), len: 64, form: Form::Compressed })), 64)
+    );
+}
+
+#[test]
+fn a_stream_or_a_base_is_taken_only_if_it_was_offered() {
+    let signing = Some(crate::protocol::delta::Signing::plan(9, 9, 0).0);
+    let is_taken = |stream_window_log, delta, stream, signing| {
+        answer(
+            &Offer { stream_window_log, delta, ..offer() },
+            Control::Accept(Accept { stream, signing, ..accept(0, 64) }).into(),
+        )
+        .is_ok()
+    };
+    assert!(is_taken(Some(10), false, true, None) && is_taken(Some(10), true, true, signing));
+    assert!(
+        !is_taken(None, true, true, None)
+            && !is_taken(Some(10), false, true, signing)
+            && !is_taken(Some(10), true, false, signing)
+    );
+    assert!(started(accept(0, 64), 0).unwrap().handle(Control::Streamed(piece(0, 9)).into()).is_err());
+}
+
+#[test]
+fn a_spill_belongs_to_the_next_piece_alone_and_neither_is_longer_than_a_piece() {
+    let spill = |index, len| Frame::from(Control::Spill(crate::protocol::Part { index, data: vec![1; len].into() }));
+    let mut state = started(Accept { stream: true, ..accept(0, 999) }, 0).unwrap();
+    assert!(state.handle(spill(0, 65)).is_err() && state.handle(Control::Streamed(piece(0, 65)).into()).is_err());
+    for (index, spilled) in [(0, 64), (1, 0)] {
+        assert_eq!([state.handle(spill(0, 64)), state.handle(spill(2, 5))], [Ok(None), Ok(None)]);
+        let form = state.handle(Control::Streamed(piece(index, 64)).into()).unwrap().unwrap().form;
+        assert_eq!(form, Form::Streamed { spill: vec![1; spilled].into() });
+    }
 }

@@ -1,5 +1,7 @@
+use bytes::Bytes;
+
 use crate::protocol::{
-    Accept, ChunkPiece, Control, Frame, Limit, Limits, MESSAGE_OVERHEAD, Offer, ProtocolError, TwoWay,
+    Accept, ChunkPiece, Control, Frame, Limit, Limits, MESSAGE_OVERHEAD, Offer, Part, ProtocolError, TwoWay,
 };
 
 /// Refuses, before any data moves, an offer whose pieces could pass the message limit.
@@ -27,6 +29,8 @@ impl ExpectStart {
                 Ok(ExpectPieces {
                     offer,
                     zstd: accept.zstd,
+                    stream: accept.stream,
+                    spill: Bytes::new(),
                     received: offset,
                     acknowledged: offset,
                     limit: offset + accept.window,
@@ -38,9 +42,10 @@ impl ExpectStart {
                 accept.offset
             ))),
             // The link lost the start.
-            Frame::Piece(piece) | Frame::TwoWay(TwoWay(Control::Compressed(piece))) => {
+            Frame::Piece(piece) | Frame::TwoWay(TwoWay(Control::Compressed(piece) | Control::Streamed(piece))) => {
                 Err(ProtocolError::PieceBeforeStart { index: piece.index })
             }
+            Frame::TwoWay(TwoWay(Control::Spill(Part { index, .. }))) => Err(ProtocolError::PieceBeforeStart { index }),
             other => Err(other.unexpected("a start")),
         }
     }
@@ -51,7 +56,17 @@ pub(crate) struct Arrival {
     pub(crate) piece: ChunkPiece,
     /// The length that the piece has, or must expand to.
     pub(crate) len: usize,
-    pub(crate) compressed: bool,
+    pub(crate) form: Form,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    Plain,
+    Compressed,
+    /// `spill` comes before the piece's own data.
+    Streamed {
+        spill: Bytes,
+    },
 }
 
 /// The receiver, while pieces come. It keeps the window; the assembly verifies.
@@ -59,6 +74,8 @@ pub(crate) struct Arrival {
 pub(crate) struct ExpectPieces {
     offer: Offer,
     zstd: bool,
+    stream: bool,
+    spill: Bytes,
     received: u64,
     acknowledged: u64,
     limit: u64,
@@ -77,9 +94,21 @@ impl ExpectPieces {
 
     /// `None` for a message that the link repeated, which changes nothing.
     pub(crate) fn handle(&mut self, frame: Frame) -> Result<Option<Arrival>, ProtocolError> {
-        let (piece, compressed) = match frame {
-            Frame::Piece(piece) => (piece, false),
-            Frame::TwoWay(TwoWay(Control::Compressed(piece))) if self.zstd => (piece, true),
+        let (piece, mut form) = match frame {
+            Frame::Piece(piece) => (piece, Form::Plain),
+            Frame::TwoWay(TwoWay(Control::Compressed(piece))) if self.zstd => (piece, Form::Compressed),
+            Frame::TwoWay(TwoWay(Control::Streamed(piece))) if self.stream => {
+                (piece, Form::Streamed { spill: Bytes::new() })
+            }
+            Frame::TwoWay(TwoWay(Control::Spill(Part { index, data })))
+                if self.stream && data.len() <= self.offer.piece_size =>
+            {
+                // Any other is repeated, or follows a gap that the next piece shows.
+                if index == self.next_index() {
+                    self.spill = data;
+                }
+                return Ok(None);
+            }
             Frame::TwoWay(TwoWay(Control::Start { .. })) => return Ok(None),
             Frame::TwoWay(TwoWay(Control::Offer(offer))) if offer.header == self.offer.header => return Ok(None),
             other => return Err(other.unexpected("a piece")),
@@ -92,7 +121,16 @@ impl ExpectPieces {
             return Err(ProtocolError::OutOfOrder { expected, actual: index });
         }
         let (len, actual) = (self.offer.piece_len(self.received), piece.data.len() as u64);
-        if if compressed { actual >= len } else { actual != len } {
+        let spilled = std::mem::take(&mut self.spill);
+        let fits = match &mut form {
+            Form::Plain => actual == len,
+            Form::Compressed => actual < len,
+            Form::Streamed { spill } => {
+                *spill = spilled;
+                len > 0 && actual <= self.offer.piece_len(0)
+            }
+        };
+        if !fits {
             return Err(ProtocolError::malformed(format_args!(
                 "piece {index} takes {actual} bytes for {len} of payload"
             )));
@@ -104,7 +142,7 @@ impl ExpectPieces {
             )));
         }
         self.received += len;
-        Ok(Some(Arrival { piece, len: len as usize, compressed }))
+        Ok(Some(Arrival { piece, len: len as usize, form }))
     }
 
     /// How many bytes past `consumed` have been granted, and so cannot be taken back.

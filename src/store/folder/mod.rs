@@ -24,7 +24,7 @@ use crate::{
     error::Error,
     protocol::Digest,
     runtime::blocking,
-    upload::{Blocks, FileSource, Source},
+    upload::{Blocks, FileSource, ReadAt, Source},
 };
 
 #[derive(Clone)]
@@ -99,6 +99,10 @@ struct StoredFile {
 }
 
 impl Source for StoredFile {
+    fn read_at(&self) -> Option<ReadAt> {
+        self.source.read_at()
+    }
+
     fn read(&self, range: Range<u64>, piece_size: usize) -> Blocks {
         self.source.read(range, piece_size)
     }

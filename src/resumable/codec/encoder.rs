@@ -1,0 +1,104 @@
+//! Turns pieces into frames.
+
+use std::io;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+
+use super::zstd::{self, StreamEncoder};
+use crate::{
+    error::Error,
+    protocol::{
+        ChunkPiece, Control, Frame, KIB, MIB, Offer, Part,
+        delta::{Matcher, Signatures},
+    },
+    resumable::metered::Metered,
+    runtime::{Lane, blocking},
+};
+
+const LEVEL: i32 = 3;
+/// Of a delta little is left to compress, and each byte counts, unless the payload is large.
+const DELTA_LEVEL: i32 = 7;
+const LARGE_PAYLOAD: u64 = 256 * MIB as u64;
+/// From this size on, a piece that does not shrink stays in the stream at the price of a second
+/// message, so that a later copy of it costs nothing.
+const WORTH_A_SPILL: usize = 16 * KIB;
+
+/// The frames of one piece.
+pub(in crate::resumable) type Batch = Vec<Frame>;
+
+pub(in crate::resumable) fn plain(pieces: Metered<ChunkPiece>) -> Metered<Batch> {
+    pieces.map_ok(|(piece, memory)| (vec![Frame::Piece(piece)], memory)).boxed()
+}
+
+/// One frame for each piece, as release 0.1 reads them. A piece that does not shrink goes plain.
+pub(in crate::resumable) fn encode_each(pieces: Metered<ChunkPiece>, at_once: usize) -> Metered<Batch> {
+    let compress = |piece: ChunkPiece| match zstd::compress(&piece.data).filter(|small| small.len() < piece.data.len())
+    {
+        Some(small) => Control::Compressed(ChunkPiece { data: small.into(), ..piece }).into(),
+        None => Frame::Piece(piece),
+    };
+    pieces
+        .map_ok(move |(piece, memory)| blocking(move || Ok((vec![compress(piece)], memory))))
+        .try_buffered(at_once)
+        .boxed()
+}
+
+/// One stream for all pieces. With `signatures`, it carries runs in place of the pieces' bytes.
+pub(in crate::resumable) fn encode_stream(
+    pieces: Metered<ChunkPiece>,
+    offer: Offer,
+    window_log: u32,
+    signatures: Option<Signatures>,
+) -> Metered<Batch> {
+    let level = if signatures.is_some() && offer.header.size() <= LARGE_PAYLOAD { DELTA_LEVEL } else { LEVEL };
+    let start = blocking(move || {
+        let zstd = StreamEncoder::new(level, window_log).map_err(Error::Source)?;
+        Ok::<_, Error>(Lane::new(Encoder {
+            zstd,
+            matcher: signatures.map(Matcher::new),
+            room: offer.piece_len(0) as usize,
+        }))
+    });
+    let batches = start.map_ok(move |lane| {
+        // A piece gives its memory back here, since the next one may be needed before it can leave.
+        let coded = pieces.map_ok(move |(piece, memory)| {
+            let is_last = piece.index + 1 == offer.header.pieces();
+            lane.submit(move |encoder| {
+                let _memory = memory;
+                encoder.push(piece, is_last).map_err(Error::Source)
+            })
+        });
+        coded.try_buffered(2).map_ok(|batches| stream::iter(batches).map(|batch| Ok((batch, None)))).try_flatten()
+    });
+    batches.try_flatten_stream().boxed()
+}
+
+struct Encoder {
+    zstd: StreamEncoder,
+    matcher: Option<Matcher>,
+    /// The most data that one message may carry.
+    room: usize,
+}
+
+impl Encoder {
+    fn push(&mut self, piece: ChunkPiece, is_last: bool) -> io::Result<Vec<Batch>> {
+        match &mut self.matcher {
+            Some(matcher) => {
+                matcher.push(piece, is_last).into_iter().map(|(piece, runs)| self.frames(piece, &runs)).collect()
+            }
+            None => Ok(vec![self.frames(piece.clone(), &piece.data)?]),
+        }
+    }
+
+    fn frames(&mut self, piece: ChunkPiece, content: &[u8]) -> io::Result<Batch> {
+        let mut data = Bytes::from(self.zstd.encode(content)?);
+        if data.len() >= piece.data.len() && self.room < WORTH_A_SPILL {
+            self.zstd.restart()?;
+            return Ok(vec![Frame::Piece(piece)]);
+        }
+        let spill = (data.len() > self.room)
+            .then(|| Control::Spill(Part { index: piece.index, data: data.split_to(self.room) }));
+        Ok(spill.into_iter().chain([Control::Streamed(ChunkPiece { data, ..piece })]).map(Frame::from).collect())
+    }
+}

@@ -1,0 +1,43 @@
+//! Stands in for `zstd.rs`. Such a build neither offers nor accepts compression, so nothing here is reached.
+
+use std::io;
+
+pub(super) fn compress(_: &[u8]) -> Option<Vec<u8>> {
+    None
+}
+
+pub(super) fn expand(_: &[u8], _: usize) -> Option<Vec<u8>> {
+    None
+}
+
+pub(super) enum StreamEncoder {}
+
+impl StreamEncoder {
+    pub(super) fn new(_: i32, _: u32) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn encode(&mut self, _: &[u8]) -> io::Result<Vec<u8>> {
+        match *self {}
+    }
+
+    pub(super) fn restart(&mut self) -> io::Result<()> {
+        match *self {}
+    }
+}
+
+pub(super) enum StreamDecoder {}
+
+impl StreamDecoder {
+    pub(super) fn new(_: u32) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn decode(&mut self, _: [&[u8]; 2], _: usize) -> Result<Vec<u8>, &'static str> {
+        match *self {}
+    }
+
+    pub(super) fn restart(&mut self) -> io::Result<()> {
+        match *self {}
+    }
+}

@@ -1,0 +1,56 @@
+//! Which stored payload a delta is made against.
+
+use super::{Error, Store};
+use crate::{
+    protocol::{Digest, Offer},
+    runtime::lock,
+    upload::{Base, UploadOptions},
+};
+
+/// How many guesses are put to a host that refuses each.
+const GUESSES: usize = 8;
+
+impl Store {
+    /// The base that `offer` names, or else the payload nearest in size. One that `may_read` refuses
+    /// is treated as absent, and any failure as having none.
+    pub(super) async fn base_for<F: Future<Output = bool>>(
+        &self,
+        offer: &Offer,
+        mut may_read: impl FnMut(Digest) -> F,
+    ) -> Option<Base> {
+        let candidates = match offer.base {
+            _ if !offer.delta => return None,
+            Some(digest) => vec![digest],
+            None => self.guess_bases(offer.header.size()).await.ok()?,
+        };
+        for digest in candidates.into_iter().filter(|&digest| digest != offer.header.digest()) {
+            if may_read(digest).await
+                && let Ok(base) = self.open_base(digest).await
+            {
+                return Some(base);
+            }
+        }
+        None
+    }
+
+    /// A bucket makes no guess, since a wrong one would cost a download.
+    async fn guess_bases(&self, size: u64) -> Result<Vec<Digest>, Error> {
+        if self.0.backend.as_folder().is_none() {
+            return Ok(Vec::new());
+        }
+        let _turn = self.admission().await?;
+        let ledger = self.take_ledger().await?;
+        let guesses = ledger.nearest_in_size(size, GUESSES);
+        *lock(&self.0.ledger) = ledger;
+        Ok(guesses)
+    }
+
+    async fn open_base(&self, digest: Digest) -> Result<Base, Error> {
+        let upload = self.peek(digest).await?;
+        if self.0.backend.as_folder().is_some() {
+            return Ok(upload.to_base());
+        }
+        // Runs read the base in any order, which would be a request for each.
+        Ok(UploadOptions::new().spool_dir(&self.0.partials).spool(upload.stream()).await?.to_base())
+    }
+}
