@@ -18,6 +18,8 @@ use hashfirst::{
 mod command_line;
 #[cfg(unix)]
 mod socket;
+#[path = "../runner/workdir.rs"]
+mod workdir;
 
 /// Serves provisioner sessions until it is interrupted.
 #[derive(Parser)]
@@ -28,9 +30,16 @@ struct Arguments {
     /// Return these bytes as the modules, in place of what the runner sent
     #[arg(long, value_name = "FILE")]
     modules: Option<PathBuf>,
+    /// Unpack the template and the modules here, where Terraform can then run
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
 }
 
-struct Answering(Option<Upload>);
+#[derive(Clone)]
+struct Answering {
+    modules: Option<Upload>,
+    workdir: Option<PathBuf>,
+}
 
 impl Provisioner for Answering {
     async fn init(&mut self, request: InitRequest, job: Job) -> InitResult {
@@ -40,15 +49,20 @@ impl Provisioner for Answering {
             None => "the runner sent no modules".to_owned(),
         };
         job.log(LogLevel::INFO, line).await;
-        InitResult::new().modules(self.0.clone().or(received))
+        if let Some(workdir) = &self.workdir
+            && let Err(error) = workdir::unpack(&request, &job, workdir).await
+        {
+            return InitResult::failed(command_line::explain(&*error));
+        }
+        InitResult::new().modules(self.modules.clone().or(received))
     }
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { listen, modules } = Arguments::parse();
+    let Arguments { listen, modules, workdir } = Arguments::parse();
     #[cfg(unix)]
-    return command_line::exit(socket::run(listen, modules).await);
+    return command_line::exit(socket::run(listen, modules, workdir).await);
     #[cfg(not(unix))]
     command_line::exit(Err("this example needs Unix sockets".into()))
 }

@@ -10,7 +10,7 @@ use tokio::{
 
 use crate::{Answering, command_line};
 
-pub async fn run(listen: PathBuf, modules: Option<PathBuf>) -> Result<(), BoxError> {
+pub async fn run(listen: PathBuf, modules: Option<PathBuf>, workdir: Option<PathBuf>) -> Result<(), BoxError> {
     // Hashed once, however many sessions it is returned to.
     let modules = match modules {
         Some(path) => Some(Upload::from_file(path).await?),
@@ -20,7 +20,7 @@ pub async fn run(listen: PathBuf, modules: Option<PathBuf>) -> Result<(), BoxErr
     let listener = UnixListener::bind(&listen).map_err(|error| format!("cannot listen on {listen:?}: {error}"))?;
     println!("listening on unix:{}", listen.display());
     let result = tokio::select! {
-        result = serve(listener, modules) => result,
+        result = serve(listener, Answering { modules, workdir }) => result,
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
@@ -28,12 +28,12 @@ pub async fn run(listen: PathBuf, modules: Option<PathBuf>) -> Result<(), BoxErr
     result
 }
 
-async fn serve(listener: UnixListener, modules: Option<Upload>) -> Result<(), BoxError> {
+async fn serve(listener: UnixListener, answering: Answering) -> Result<(), BoxError> {
     loop {
         let (socket, _) = listener.accept().await?;
-        let modules = modules.clone();
+        let answering = answering.clone();
         tokio::spawn(async move {
-            if let Err(error) = Server::new().serve_connection(socket, || Answering(modules.clone())).await {
+            if let Err(error) = Server::new().serve_connection(socket, || answering.clone()).await {
                 eprintln!("session failed: {}", command_line::explain(&error));
             }
         });

@@ -3,8 +3,8 @@
 use std::io;
 
 use hashfirst::{
-    BoxError, Payload, archive,
-    provisioner::{InitRequest, InitResult, Job, LogLevel, Modules, Provisioner, Server},
+    BoxError,
+    provisioner::{InitRequest, InitResult, Job, LogLevel, Provisioner, Server},
 };
 use tokio::net::{TcpListener, TcpStream};
 
@@ -26,29 +26,17 @@ struct Local {
 
 impl Provisioner for Local {
     async fn init(&mut self, request: InitRequest, job: Job) -> InitResult {
-        let Modules::Memory(payload) = request.modules() else {
-            job.log(LogLevel::INFO, "the runner sent no modules").await;
-            return InitResult::new();
-        };
-        job.log(LogLevel::INFO, format!("received and verified {} bytes", payload.size())).await;
         if self.unpacks
-            && let Err(error) = unpack(payload, &job).await
+            && let Err(error) = unpack(&request, &job).await
         {
             return InitResult::failed(explain(&*error));
         }
+        job.log(LogLevel::INFO, "initialized").await;
         InitResult::new().modules(request.modules().upload())
     }
 }
 
-async fn unpack(payload: &Payload, job: &Job) -> Result<(), BoxError> {
-    // A real provisioner would go on to run Terraform here.
-    let workdir = tempfile::tempdir()?;
-    let unpacked = archive::Unpacker::new().cancel_on(job.canceled()).payload(payload, workdir.path()).await?;
-    let mut names = Vec::new();
-    for entry in workdir.path().join(".terraform/modules").read_dir()? {
-        names.push(entry?.file_name().display().to_string());
-    }
-    names.sort();
-    job.log(LogLevel::INFO, format!("unpacked {} files: {}", unpacked.files(), names.join(", "))).await;
-    Ok(())
+async fn unpack(request: &InitRequest, job: &Job) -> Result<(), BoxError> {
+    // A real provisioner would go on to run Terraform there.
+    crate::workdir::unpack(request, job, tempfile::tempdir()?.path()).await
 }

@@ -1,4 +1,4 @@
-//! A runner's init step: sends Terraform modules to a provisioner, and verifies what comes back.
+//! A runner's init step: sends a template and its modules to a provisioner, and verifies what comes back.
 //!
 //! ```text
 //! cargo run --release --example runner
@@ -6,6 +6,7 @@
 
 mod command_line;
 mod local;
+mod workdir;
 
 use std::{
     io,
@@ -22,14 +23,14 @@ use tokio::signal::ctrl_c;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/runner/sample");
 
-/// Runs init against a provisioner. With no arguments, it packs a sample of modules for a
-/// provisioner in this process, which unpacks them.
+/// Runs init against a provisioner. With no arguments, it packs a sample for a
+/// provisioner in this process, which unpacks it.
 #[derive(Parser)]
 struct Arguments {
     /// Use this provisioner, not one in this process
     #[arg(long, value_name = "unix:PATH", value_parser = command_line::socket)]
     connect: Option<PathBuf>,
-    /// Pack and send the modules of this Terraform directory, after `terraform init` or `get`
+    /// Pack and send the template and modules of this Terraform directory, after `terraform init` or `get`
     #[arg(long, value_name = "DIR", conflicts_with = "modules")]
     workdir: Option<PathBuf>,
     /// Send these bytes as the modules; they are never unpacked
@@ -47,6 +48,10 @@ async fn main() -> ExitCode {
 
 async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<(), BoxError> {
     let workdir = workdir.or_else(|| (connect.is_none() && modules.is_none()).then(|| SAMPLE.into()));
+    let template = match &workdir {
+        Some(workdir) => archive::pack_template(workdir).await?.to_bytes(),
+        None => Default::default(),
+    };
     let upload = match (&workdir, modules) {
         (Some(workdir), _) => {
             let packed = archive::pack(workdir).await?;
@@ -65,7 +70,7 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
         Some(path) => connect_to(&path).await.map_err(|error| format!("cannot reach {path:?}: {error}"))?,
         None => Session::connect(local::start(workdir.is_some()).await?, Config::new()),
     };
-    let mut init = Init::new("").modules(upload);
+    let mut init = Init::new(template).modules(upload);
     if let Some(out) = &out {
         init = init.receive_file(out);
     }

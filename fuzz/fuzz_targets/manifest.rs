@@ -25,6 +25,7 @@ libfuzzer_sys::fuzz_target!(|manifest: &[u8]| {
         let has_secret = |bytes: &[u8]| String::from_utf8_lossy(bytes).contains(SECRET);
         assert!(has_secret(manifest) || !has_secret(&payload.to_bytes()));
         archive::unpack(&payload, workdir.path()).await.unwrap();
-        assert_eq!(fs::read(modules.join("modules.json")).unwrap(), manifest);
+        // The manifest now points into the archive, so packing changes nothing more.
+        assert_eq!(archive::pack(workdir.path()).await.unwrap().upload().unwrap().digest(), upload.digest());
     });
 });

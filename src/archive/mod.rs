@@ -1,8 +1,9 @@
-//! A Terraform module directory to a tarball, and back.
+//! A Terraform working directory to tarballs, and back.
 //!
 //! [`pack()`] turns the modules that Terraform has downloaded into an [`Upload`](crate::Upload), and
 //! [`unpack()`] puts them into another working directory, where Terraform runs without fetching them
 //! again. Coder can extract what is packed here, and Coder's archives unpack here.
+//! [`pack_template`] and [`unpack_template`] do the same for the template that calls those modules.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), hashfirst::BoxError> {
@@ -20,18 +21,23 @@
 //! # Ok(()) }
 //! ```
 
+mod manifest;
+mod notice;
 mod pack;
 mod unpack;
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
-pub use pack::{Notice, NoticeKind, PackError, Packed, Packer, pack};
-pub use unpack::{EntryProblem, UnpackError, Unpacked, Unpacker, unpack};
+pub use notice::{Notice, NoticeKind};
+pub use pack::{PackError, Packed, PackedTemplate, Packer, pack, pack_template};
+pub use unpack::{EntryProblem, UnpackError, Unpacked, Unpacker, unpack, unpack_template};
 
 use crate::{disk::system::tree::spelled, protocol::plain_text};
 
 const DATA_FOLDER: &str = ".terraform";
+const MODULES: &str = "modules";
 const MODULES_FOLDER: &str = ".terraform/modules";
+const MANIFEST: &str = ".terraform/modules/modules.json";
 
 /// A tar is made of records of this size.
 const RECORD: u64 = 512;
@@ -53,4 +59,18 @@ fn padding(size: u64) -> u64 {
 /// A name that someone else chose, made safe to print.
 fn shown(name: impl AsRef<Path>) -> String {
     plain_text(&String::from_utf8_lossy(&spelled(name.as_ref())))
+}
+
+/// Without `.` and `..`; `None` if the path leaves the folder that it starts from.
+fn cleaned(path: &Path) -> Option<PathBuf> {
+    let mut clean = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => clean.push(name),
+            Component::CurDir => {}
+            Component::ParentDir => clean.pop().then_some(())?,
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(clean)
 }

@@ -6,6 +6,7 @@ mod partial;
 mod staged;
 mod stamp;
 pub(crate) mod system;
+mod target;
 mod turn;
 
 use std::{
@@ -17,49 +18,11 @@ use faults::Operation;
 pub(crate) use partial::{Claim, Partial, remove_strays};
 pub(crate) use staged::Staged;
 pub(crate) use stamp::Stamp;
-use system::Access;
+pub(crate) use target::Target;
 pub(crate) use turn::Turn;
 
 /// Begins the name of every file of ours that is not a payload.
 const TEMPORARY_PREFIX: &str = ".hashfirst-";
-
-/// A name that a file can be published under.
-#[derive(Debug, Clone)]
-pub(crate) struct Target {
-    path: PathBuf,
-}
-
-impl Target {
-    /// Follows a link, so that publishing replaces the file and not the link to it. Refuses a
-    /// folder or a device, which a rename would destroy.
-    pub(crate) fn resolve(path: &Path) -> io::Result<Self> {
-        let resolved = match fs::metadata(path) {
-            Ok(found) if found.is_file() => fs::canonicalize(path),
-            Ok(_) => Err(io::Error::new(io::ErrorKind::InvalidInput, "not a regular file")),
-            Err(error) if error.kind() == io::ErrorKind::NotFound && names_a_file(path) => std::path::absolute(path),
-            Err(error) => Err(error),
-        };
-        Ok(Self { path: resolved.at(path)? })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The permissions of the file that is there now.
-    pub(crate) fn access(&self) -> io::Result<Option<Access>> {
-        let found = if_exists(fs::metadata(&self.path)).at(&self.path)?;
-        Ok(found.as_ref().map(Access::of))
-    }
-
-    pub(crate) fn folder(&self) -> &Path {
-        folder_of(&self.path)
-    }
-}
-
-fn names_a_file(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| path.as_os_str().as_encoded_bytes().ends_with(name.as_encoded_bytes()))
-}
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

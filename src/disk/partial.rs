@@ -33,22 +33,21 @@ pub(crate) struct Partial {
 impl Partial {
     /// Only this user's own: another could go on writing to a file after it has been verified.
     pub(crate) fn list(folder: &Path) -> io::Result<Vec<Self>> {
-        let mut partials = Vec::new();
+        let (mut partials, is_ours) = (Vec::new(), system::ownership(folder));
         for entry in if_exists(fs::read_dir(folder)).at(folder)?.into_iter().flatten() {
-            partials.extend(Self::inspect(&entry.at(folder)?));
+            partials.extend(Self::inspect(&entry.at(folder)?, &is_ours));
         }
         Ok(partials)
     }
 
-    fn inspect(entry: &fs::DirEntry) -> Option<Self> {
+    fn inspect(entry: &fs::DirEntry, is_ours: impl Fn(&fs::Metadata) -> bool) -> Option<Self> {
         let name = entry.file_name();
         let mut fields = name.to_str()?.strip_prefix(TEMPORARY_PREFIX)?.strip_suffix(SUFFIX)?.split('-');
         let (digest, size) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
         let id = TransferId::from_str_radix(fields.next()?, 16).ok()?;
         // Not the entry's own metadata, which on Windows lags behind a file that is open.
         let found = fs::symlink_metadata(entry.path()).ok()?;
-        let is_ours = found.is_file() && system::is_ours(&found);
-        is_ours.then_some(Self {
+        (found.is_file() && is_ours(&found)).then_some(Self {
             path: entry.path(),
             digest,
             size,

@@ -1,6 +1,7 @@
 use std::{
     fs::{self, File},
     io,
+    io::Seek,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -108,6 +109,13 @@ impl Staged {
         self.keep = false;
         self.check_whole()?;
         let reader = system::for_reading(&self.file, &self.path).at(&self.path)?;
+        if target.is_descriptor() {
+            (&*reader)
+                .rewind()
+                .and_then(|()| io::copy(&mut &*reader, &mut system::open_descriptor(target.path())?))
+                .at(target.path())?;
+            return Ok(reader);
+        }
         if let Some(access) = target.access()? {
             access.apply(&self.file);
         }

@@ -1,4 +1,4 @@
-use super::{Digest, Limit};
+use super::{Digest, Limit, plain_text};
 
 /// A message, or a payload, that breaks the protocol's rules or a limit.
 ///
@@ -141,6 +141,9 @@ pub enum ProtocolError {
     #[error("the peer does not speak channels{}", if *answered { "" } else { ", or has not answered" })]
     #[non_exhaustive]
     NoChannels { answered: bool },
+    /// A connection began with text in place of a frame. An adapter that notices this can report it so.
+    #[error("expected a frame, but this text came first: \"{}\"; a login script may have printed it, or another kind of server is there", plain_text(.0))]
+    Text(String),
 }
 
 impl ProtocolError {

@@ -67,7 +67,7 @@ impl Landing<VerifiedFile> {
             File::open(older).map(Arc::new).and_then(|file| Ok((file.clone(), FileSource::watched(file)?))).ok()
         };
         // One that cannot be read is replaced.
-        let older = offload(open).await?;
+        let older = if target.is_descriptor() { None } else { offload(open).await? };
         if let Some(older) = older.clone().filter(|(_, source)| source.size() == offer.header.size())
             && let Some(file) = already_there(&target, older, offer).await?
         {

@@ -71,3 +71,16 @@ async fn ctrl_c_during_unpack_leaves_no_staging_folder() {
     assert_eq!(child.wait().unwrap().code(), Some(1));
     assert!(names(&workdir).is_empty());
 }
+
+#[test]
+fn the_commands_carry_a_template_and_heed_tf_data_dir() {
+    let workdir = Workdir::with(&["m"], &[("m/f", file("x")), ("../../main.tf", file("y"))]);
+    fs::rename(workdir.as_ref().join(".terraform"), workdir.as_ref().join("data")).unwrap();
+    let with = |data_dir, arguments| run(command(&workdir, arguments).env("TF_DATA_DIR", data_dir));
+    with("data", "pack --template . .template.tar");
+    with("data", "pack . modules.tar");
+    with("", "unpack modules.tar copy");
+    with("other", "unpack modules.tar copy");
+    assert_eq!(hashfirst(&workdir, "unpack --template .template.tar copy"), (0, String::new(), String::new()));
+    assert_eq!(names(workdir.as_ref().join("copy")), [".terraform", "main.tf", "other"]);
+}

@@ -208,3 +208,31 @@ pub async fn until(mut condition: impl FnMut() -> bool) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
+
+pub fn version_1() -> Workdir {
+    let nodes =
+        ["m/main.tf", "m/gone.tf", "../providers/p", "../lock", "../../main.tf"].map(|name| (name, file("version 1")));
+    Workdir::with(&["m"], &nodes)
+}
+
+/// Also checks that nothing has changed.
+pub async fn refusal(unpacker: Unpacker, archive: &[u8]) -> UnpackError {
+    let workdir = version_1();
+    let before = snapshot(&workdir);
+    let error = unpacker.reader(archive, &workdir).await.unwrap_err();
+    assert_eq!(snapshot(&workdir), before, "{error}");
+    error
+}
+
+pub fn link_entry(kind: u8, name: &str, target: &str) -> Vec<u8> {
+    [pax(b'x', "linkpath", target), entry(kind, name, "")].concat()
+}
+
+pub fn notices(report: &[hashfirst::archive::Notice]) -> Vec<(String, NoticeKind)> {
+    report
+        .iter()
+        .map(|notice| {
+            (notice.path().to_str().unwrap().replace('\\', "/").replace(".terraform/modules/", ""), notice.kind())
+        })
+        .collect()
+}

@@ -1,12 +1,13 @@
-//! Coder's archives, and GNU tar.
+//! Coder's archives, and those of GNU tar, bsdtar and Go.
 
 use std::{
     fs::{self, File},
+    os::unix::fs::FileExt,
     path::Path,
     process::Command,
 };
 
-use hashfirst::archive::{PackError, Unpacker, pack};
+use hashfirst::archive::{NoticeKind, PackError, Unpacker, pack};
 
 use crate::{
     fixtures::*,
@@ -37,7 +38,10 @@ async fn the_vectors_unpack_and_their_trees_pack_as_they_do_for_coder() {
                 }
             }
             (Ok(packed), None, None) => assert!(packed.upload().is_none()),
-            (Err(PackError::MissingModule { .. }), None, Some("module_dir_unreadable")) => {}
+            // Coder fails here, though Terraform does not.
+            (Ok(packed), None, Some("module_dir_unreadable")) => {
+                assert_eq!(report(&packed)[0].1, NoticeKind::MissingModule)
+            }
             (Err(PackError::Manifest { .. }), None, Some("manifest_invalid")) => {}
             other => panic!("{}: {other:?}", case["name"]),
         }
@@ -57,17 +61,54 @@ async fn gnu_tar_lists_and_extracts_ours() {
 }
 
 #[tokio::test]
-#[ignore = "needs GNU tar"]
-async fn what_gnu_tar_writes_unpacks_unless_it_is_sparse() {
-    let name = format!("m/{}/{}模块.tf", "d".repeat(60), "f".repeat(60));
-    let source = Workdir::with(&["m"], &[(&name, Node::Script("x".into()))]);
-    source.put_zeros("m/holes", 1 << 20);
-    for options in ["-Hgnu", "-Hustar", "-Hpax", "-zHoldgnu", "-SHgnu", "-SHpax"] {
-        let archive = Command::new("tar").args(["-cf-", options, "."]).current_dir(&source).output().unwrap().stdout;
+#[ignore = "needs GNU tar, bsdtar, Go and compressors"]
+async fn what_other_programs_write_gives_the_tree_that_they_read() {
+    let name = format!("m/{}/{}模块\n.tf", "d".repeat(60), "f".repeat(60));
+    let [source, expected] =
+        [(); 2].map(|()| Workdir::with(&["m"], &[(&name, Node::Script("x".into())), ("m/real/f", file("f"))]));
+    for workdir in [&source, &expected] {
+        workdir.put_zeros("m/holes", 9 << 20);
+        let holes = File::options().write(true).open(workdir.at("m/holes")).unwrap();
+        (1..90).for_each(|index| holes.write_all_at(b"data", index * 100_000).unwrap());
+    }
+    source.put("m/link", &link("real"));
+    fs::hard_link(source.at("m/real/f"), source.at("m/hard")).unwrap();
+    ["m/link/f", "m/hard"].into_iter().for_each(|name| expected.put(name, &file("f")));
+    let go = concat!("go run -C ", env!("CARGO_MANIFEST_DIR"), "/tests/go-peer ./tar \"$PWD\"");
+    let mut scripts: Vec<_> = [
+        "-Hgnu",
+        "-Hustar",
+        "-Hpax",
+        "-zHoldgnu",
+        "-SHgnu",
+        "-SHpax",
+        "-Hpax --sparse-version=0.0",
+        "-Hpax --sparse-version=0.1",
+        "-Vlabel",
+        "-b1",
+        "--mtime=@-3600",
+        "-Hpax --mtime=@-3600",
+        "--zstd",
+        ".terraform",
+    ]
+    .map(|options| format!("tar -cf- {options} ."))
+    .into();
+    scripts.extend(
+        ["", "-z", "--zstd", "--format=pax", "--format=ustar", "--format=gnutar"]
+            .map(|options| format!("bsdtar -cf- {options} .")),
+    );
+    scripts.extend(["GNU", "PAX"].map(|format| format!("{go} {format}")));
+    let written = |script: &str| {
+        Command::new("sh").args(["-c", script]).env("LC_ALL", "C.UTF-8").current_dir(&source).output().unwrap().stdout
+    };
+    for script in scripts {
         let workdir = Workdir::new();
-        match unpack(&archive, &workdir).await {
-            Ok(_) => assert!(workdir.modules() == source.modules(), "{options}"),
-            Err(error) => assert!(options.contains('S') && error.to_string().contains("sparse"), "{options}: {error}"),
-        }
+        unpack(&written(&script), &workdir).await.unwrap_or_else(|error| panic!("{script}: {error}"));
+        assert!(workdir.modules() == expected.modules(), "{script}");
+    }
+    for (options, format) in [("-J", "xz"), ("-j", "bzip2"), ("--format=zip", "zip")] {
+        let error =
+            unpack(&written(&format!("bsdtar -cf- {options} {MODULES}/m/real")), Workdir::new()).await.unwrap_err();
+        assert!(error.to_string().contains(format), "{error}");
     }
 }

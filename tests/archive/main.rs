@@ -5,15 +5,20 @@
 #[cfg(all(unix, feature = "cli"))]
 mod cli;
 mod fixtures;
+mod forms;
 #[cfg(unix)]
 mod interop;
+mod links;
 #[cfg(unix)]
 mod pack;
+#[cfg(unix)]
+mod places;
 mod portable;
 #[cfg(unix)]
 mod property;
 #[path = "../support/mod.rs"]
 mod support;
+mod template;
 #[cfg(unix)]
 mod terraform;
 mod unpack;

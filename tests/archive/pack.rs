@@ -67,7 +67,7 @@ async fn links_in_the_tree_become_copies() {
     let linked = tree([("m/a", link("b/run.sh")), ("m/b", link("../m/lib")), ("n", link("m/lib"))]);
     let copied = tree(["m/a", "m/b/run.sh", "n/run.sh"].map(|name| (name, script.clone())));
     let packed = pack(&linked).await.unwrap();
-    assert_eq!((contents(&packed).await, report(&packed)), (copied.modules(), vec![]));
+    assert_eq!((contents(&packed).await, report(&packed)), (copied.modules(), vec![("n", MovedFolder)]));
 }
 
 #[tokio::test]
@@ -95,14 +95,17 @@ async fn bad_links_and_special_files_are_reported_by_name() {
 #[tokio::test]
 async fn two_folders_that_link_to_each_other_end() {
     let packed = pack(Workdir::with(&["m"], &[("m/a/b", link("../b")), ("m/b/a", link("../a"))])).await.unwrap();
-    assert_eq!(report(&packed), [("m/a/b/a", CyclicLink), ("m/b/a/b", CyclicLink)]);
+    assert_eq!(
+        report(&packed),
+        [("m/a/b", MovedFolder), ("m/a/b/a", CyclicLink), ("m/b/a", MovedFolder), ("m/b/a/b", CyclicLink)]
+    );
 }
 
 #[tokio::test]
 async fn manifest_paths_that_lead_elsewhere_are_reported_and_local_ones_are_not() {
     let workdir = Workdir::new();
-    let odd = ["/opt/module", "../sibling", ".terraform/modules/../x", ".terraform\\modules\\m"];
-    workdir.list([".", "", "local", "./local/b"].iter().chain(&odd));
+    let odd = ["/opt/module", ".terraform/modules/../x"];
+    workdir.list([".", "", "local", "./local/b", "../modules/x"].iter().chain(&odd));
     let packed = pack(&workdir).await.unwrap();
     assert!(packed.upload().is_none());
     let reported: Vec<_> = packed.report().iter().map(|notice| (notice.path(), notice.kind())).collect();
@@ -184,7 +187,8 @@ async fn the_manifest_is_read_as_go_reads_it() {
         (b"{\"Modules\":[{\"Source\":\"\xff\",\"Dir\":\".terraform/modules/m\"}]}\r\n", Some(true)),
         (br#"{"Modules":null}"#, Some(false)),
         (b"null", Some(false)),
-        (b"", None),
+        (b"", Some(false)),
+        (b"\n", None),
         (b"\xef\xbb\xbf{}", None),
         (b"[]", None),
         (br#"{"Modules":{}}"#, None),
@@ -202,10 +206,59 @@ async fn the_manifest_is_read_as_go_reads_it() {
 }
 
 #[tokio::test]
-async fn a_missing_workdir_or_module_folder_is_an_error() {
+async fn a_missing_workdir_or_a_file_as_a_module_is_an_error() {
     assert!(matches!(pack(Workdir::new().at("typo")).await, Err(PackError::Read { .. })));
-    for dir in ["m/gone", "m/main.tf", "modules.json"] {
+    for dir in ["m/main.tf", "modules.json"] {
         let error = pack(Workdir::with(&[dir], &[("m/main.tf", file(""))])).await.unwrap_err();
         assert!(matches!(&error, PackError::MissingModule { path, .. } if path.ends_with(dir)), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_stale_manifest_entry_is_a_notice_and_the_rest_is_packed() {
+    let workdir = Workdir::with(&["m", "m/gone", "n", "n/sub"], &[("m/main.tf", file(""))]);
+    let packed = pack(&workdir).await.unwrap();
+    assert_eq!(report(&packed), ["m/gone", "n", "n/sub"].map(|name| (name, MissingModule)));
+    assert_eq!(contents(&packed).await, workdir.modules());
+}
+
+#[tokio::test]
+async fn wherever_the_modules_lie_and_however_they_are_recorded_the_archive_is_the_same() {
+    let plain = Workdir::with(&["q", "q/sub"], &[("q/sub/main.tf", file("x"))]);
+    let expected = pack(&plain).await.unwrap().upload().unwrap().digest();
+    let parent = Workdir::new();
+    let root = parent.as_ref().to_str().unwrap();
+    let real = &format!("{root}/cache/modules");
+    // The data folder, a link and its target, and the two folders as Terraform records them.
+    for (index, (data_dir, link, top, nested)) in [
+        ("../cache", None, "../cache/modules", "../cache/modules"),
+        (&format!("{root}/cache"), None, real, real),
+        (".terraform", Some((".terraform", "../cache")), MODULES, "../cache/modules"),
+        (".terraform", Some((MODULES, real.as_str())), MODULES, real),
+        ("build/eu", Some(("build/eu/modules", real)), "build/eu/modules", real),
+        ("../cache", None, ".terraform\\modules", ".terraform\\modules"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let workdir = parent.as_ref().join(index.to_string());
+        fs::create_dir_all(&workdir).and(fs::create_dir_all(format!("{real}/q/sub"))).unwrap();
+        fs::write(format!("{real}/q/sub/main.tf"), "x").unwrap();
+        let manifest =
+            serde_json::json!({"Modules": [{"Dir": format!("{top}/q")}, {"Dir": format!("{nested}/q/sub")}]});
+        fs::write(format!("{real}/modules.json"), manifest.to_string()).unwrap();
+        if let Some((name, target)) = link {
+            fs::create_dir_all(workdir.join(name).parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(target, workdir.join(name)).unwrap();
+        }
+        let packed = Packer::new().data_dir(data_dir).pack(&workdir).await.unwrap();
+        assert_eq!((packed.upload().unwrap().digest(), report(&packed)), (expected, vec![]), "{index}");
+    }
+}
+
+#[tokio::test]
+async fn a_download_that_lies_outside_the_modules_folder_is_reported() {
+    let manifest = r#"{"Modules":[{"Source":"git::x","Dir":"other/modules/m"},{"Source":"../x","Dir":"../x"}]}"#;
+    let packed = pack(Workdir::with(&[], &[("modules.json", file(manifest))])).await.unwrap();
+    assert_eq!(report(&packed), [("other/modules/m", OutsideModule)]);
 }

@@ -1,37 +1,51 @@
 //! The proof that matters: Terraform runs from what was unpacked.
 
-use std::{fs, future::pending, path::Path, process::Command};
+use std::{
+    fs,
+    future::pending,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use hashfirst::{
-    Payload, Upload, archive,
-    provisioner::{Config, Init, InitRequest, InitResult, Job, Modules, Provisioner, Server, Session},
+    archive,
+    archive::{Packer, Unpacker},
+    provisioner::{Config, Init, InitRequest, InitResult, Job, Provisioner, Server, Session},
 };
 
 use crate::fixtures::*;
 
-struct Echo;
+/// Unpacks both archives, as the examples do.
+struct Unpacking(PathBuf, PathBuf);
 
-impl Provisioner for Echo {
+impl Provisioner for Unpacking {
     async fn init(&mut self, request: InitRequest, _: Job) -> InitResult {
-        InitResult::new().modules(request.modules().upload())
+        Unpacker::new().data_dir(&self.1).upload(&request.modules().upload().unwrap(), &self.0).await.unwrap();
+        archive::unpack_template(request.template(), &self.0).await.unwrap();
+        InitResult::new()
     }
 }
 
-/// To a provisioner and back, through `init` over dRPC.
-async fn carry(upload: &Upload) -> Payload {
-    let (near, far) = tokio::net::UnixStream::pair().unwrap();
-    tokio::spawn(async { Server::new().serve_connection(far, || Echo).await });
-    let init = Init::new("").modules(upload.clone());
-    let done = Session::connect(near, Config::new()).init(init, drop, pending::<()>()).await.unwrap();
-    let Modules::Memory(payload) = done.modules() else { panic!("no modules came back: {done:?}") };
-    payload.clone()
+/// Through `init` over dRPC.
+async fn carry(init: Init, workdir: &Workdir, data_dir: &Path) {
+    let ((near, far), workdir, data_dir) =
+        (tokio::net::UnixStream::pair().unwrap(), workdir.as_ref().to_owned(), data_dir.to_owned());
+    tokio::spawn(
+        async move { Server::new().serve_connection(far, || Unpacking(workdir.clone(), data_dir.clone())).await },
+    );
+    assert_eq!(Session::connect(near, Config::new()).init(init, drop, pending::<()>()).await.unwrap().error(), None);
 }
 
-fn terraform(workdir: &Workdir, arguments: &str) -> String {
+fn terraform(workdir: &Workdir, data_dir: &Path, arguments: &str) -> String {
     let is_installed =
         |program: &&str| Command::new(program).env("CHECKPOINT_DISABLE", "1").arg("-help").output().is_ok();
     let mut command = Command::new(["terraform", "tofu"].into_iter().find(is_installed).expect("neither is on PATH"));
-    run(command.env("CHECKPOINT_DISABLE", "1").args(arguments.split(' ')).arg("-no-color").current_dir(workdir))
+    run(command
+        .env("CHECKPOINT_DISABLE", "1")
+        .env("TF_DATA_DIR", data_dir)
+        .args(arguments.split(' '))
+        .arg("-no-color")
+        .current_dir(workdir))
 }
 
 /// Commits `nodes` to a new repository, and returns its address as a module source.
@@ -62,27 +76,59 @@ fn calls(modules: &[(&str, &str)]) -> Node {
 
 #[tokio::test]
 #[ignore = "needs Terraform or OpenTofu, and git"]
-async fn terraform_applies_from_unpacked_modules_without_their_repositories() {
-    let repositories = Workdir::new();
-    let inner = repository(&repositories, "inner", &[("main.tf", reads("text")), ("text", file("nested"))]);
-    let outer = repository(&repositories, "outer", &[("main.tf", calls(&[("inner", &inner)]))]);
-    let mono = repository(&repositories, "mono", &[("sub/main.tf", reads("../text")), ("text", file("beside"))]);
-    let nodes =
-        [("main.tf", reads("text")), ("real/text", file("linked")), ("dir", link("real")), ("text", link("dir/text"))];
-    let linked = repository(&repositories, "linked", &nodes);
+async fn terraform_applies_what_arrives_without_the_repositories() {
+    let (cache, absolute) = (Workdir::new(), Workdir::new());
+    let [usual, relative] = [".terraform", "build/eu"].map(Path::new);
+    for (from, linked, to) in [
+        (usual, None, usual),
+        (relative, None, absolute.as_ref()),
+        (cache.as_ref(), None, relative),
+        (usual, Some(".terraform"), usual),
+        (usual, Some(MODULES), usual),
+    ] {
+        let (repositories, first, second, shared) = (Workdir::new(), Workdir::new(), Workdir::new(), Workdir::new());
+        let inner = repository(
+            &repositories,
+            "inner",
+            &[
+                ("main.tf", calls(&[("part", "./part")])),
+                ("part/main.tf", reads("text")),
+                ("part/text", file("nested")),
+            ],
+        );
+        let outer = repository(&repositories, "outer", &[("main.tf", calls(&[("inner", &inner)]))]);
+        let mono = repository(&repositories, "mono", &[("sub/main.tf", reads("../text")), ("text", file("beside"))]);
+        let nodes = [
+            ("main.tf", reads("text")),
+            ("real/text", file("linked")),
+            ("dir", link("real")),
+            ("text", link("dir/text")),
+        ];
+        let with_links = repository(&repositories, "linked", &nodes);
+        let main = calls(&[
+            ("outer", &outer),
+            ("sub", &format!("{mono}//sub")),
+            ("linked", &with_links),
+            ("local", "./local"),
+        ]);
+        for (name, node) in [("main.tf", main), ("local/main.tf", reads("text")), ("local/text", file("local"))]
+            .into_iter()
+            .chain(linked.map(|name| (name, link(shared.as_ref()))))
+        {
+            first.put(first.as_ref().join(name), &node);
+        }
+        assert_eq!(terraform(&first, from, "get").matches("Downloading").count(), 4);
 
-    let template = calls(&[("outer", &outer), ("sub", &format!("{mono}//sub")), ("linked", &linked)]);
-    let Node::File(template) = template else { unreachable!() };
-    let (first, second) = (Workdir::new(), Workdir::new());
-    [&first, &second].into_iter().for_each(|workdir| fs::write(workdir.as_ref().join("main.tf"), &template).unwrap());
-    assert_eq!(terraform(&first, "get").matches("Downloading").count(), 4);
+        let packer = Packer::new().data_dir(from);
+        let (template, modules) =
+            (packer.clone().pack_template(&first).await.unwrap(), packer.pack(&first).await.unwrap());
+        assert_eq!(modules.report(), []);
+        carry(Init::new(template.to_bytes()).modules(modules.upload().cloned()), &second, to).await;
+        drop((repositories, first, shared));
+        let _ = fs::remove_dir_all(cache.as_ref().join("modules"));
 
-    let packed = archive::pack(&first).await.unwrap();
-    assert_eq!(packed.report(), []);
-    archive::unpack(&carry(packed.upload().unwrap()).await, &second).await.unwrap();
-    drop((repositories, first));
-
-    assert!(!terraform(&second, "get").contains("Downloading"));
-    terraform(&second, "apply -auto-approve -input=false");
-    assert!(terraform(&second, "output").contains("\"nested beside linked\""));
+        assert!(!terraform(&second, to, "init -input=false").contains("Downloading"));
+        terraform(&second, to, "apply -auto-approve -input=false");
+        assert!(terraform(&second, to, "output").contains("\"nested beside linked local\""));
+    }
 }

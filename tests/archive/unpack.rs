@@ -5,21 +5,6 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{fixtures::*, support::names};
 
-fn version_1() -> Workdir {
-    let nodes =
-        ["m/main.tf", "m/gone.tf", "../providers/p", "../lock", "../../main.tf"].map(|name| (name, file("version 1")));
-    Workdir::with(&["m"], &nodes)
-}
-
-/// Also checks that nothing has changed.
-async fn refusal(unpacker: Unpacker, archive: &[u8]) -> UnpackError {
-    let workdir = version_1();
-    let before = snapshot(&workdir);
-    let error = unpacker.reader(archive, &workdir).await.unwrap_err();
-    assert_eq!(snapshot(&workdir), before, "{error}");
-    error
-}
-
 #[tokio::test]
 async fn version_2_replaces_the_modules_and_is_merged_beside_them() {
     let workdir = version_1();
@@ -55,6 +40,8 @@ async fn a_damaged_archive_leaves_version_1() {
         flipped(gzip(&whole), 6),
         flipped(whole.clone(), whole.len() - 2),
         tar(&[good.clone(), vec![0; 512], good.clone()]),
+        [whole.clone(), whole.clone()].concat(),
+        tar(&[pax(b'x', "size", "-1"), good.clone()]),
         tar(&[entry(b'x', "pax", "99 path=.terraform/a\n"), good]),
     ] {
         let error = refusal(Unpacker::new(), &archive).await;
@@ -88,11 +75,11 @@ async fn a_missing_workdir_is_created_only_by_success() {
 }
 
 #[tokio::test]
-async fn duplicates_with_equal_content_are_accepted() {
+async fn the_last_file_of_a_name_stays() {
     let pair = [entry(b'5', ".terraform/modules/m/", ""), module_file("m/f", &"x".repeat(300_000))].concat();
     let workdir = Workdir::new();
-    assert_eq!(unpack(&tar(&[pair.clone(), pair]), &workdir).await.unwrap().files(), 1);
-    assert_eq!(workdir.modules()[Path::new("m/f")], file(&"x".repeat(300_000)));
+    let unpacked = unpack(&tar(&[pair.clone(), pair, module_file("m/f", "last")]), &workdir).await.unwrap();
+    assert_eq!((unpacked.files(), unpacked.size(), &workdir.modules()[Path::new("m/f")]), (1, 4, &file("last")));
 }
 
 #[tokio::test]
@@ -112,14 +99,12 @@ async fn a_forbidden_entry_is_refused_by_name() {
         (b'4', ".terraform/modules/block", "", Special),
         (b'6', ".terraform/modules/pipe", "", Special),
         (b'5', ".terraform/modules/d/", "data", Special),
-        (b'S', ".terraform/modules/sparse", "", Sparse),
+        (b'S', ".terraform/modules/sparse", "data", Sparse),
         (b'0', &long, "", NameTooLong),
         (b'5', &deep, "", NameTooLong),
         (b'0', ".terraform", "", Conflict),
         (b'0', ".terraform/modules", "", Conflict),
         (b'0', ".terraform/modules/m", "", Conflict),
-        (b'0', ".terraform/modules/m/f", "diff", Conflict),
-        (b'0', ".terraform/modules/m/f", "sam", Conflict),
         (b'5', ".terraform/modules/m/f/", "", Conflict),
         (b'0', ".terraform/modules/m/f/child", "", Conflict),
     ] {
@@ -137,7 +122,8 @@ async fn a_forbidden_entry_is_refused_by_name() {
 #[tokio::test]
 async fn pax_records_are_held_to_the_same_rules() {
     for (key, value, expected) in [
-        ("GNU.sparse.major", "1", "\".terraform/modules/f\": it is a sparse file"),
+        ("GNU.sparse.major", "2", "\".terraform/modules/f\": it is a sparse file"),
+        ("GNU.sparse.map", "0,1", "it is a sparse file with a damaged map"),
         ("path", "../\x1b[2J", "\"../ [2J\": its name is absolute"),
         ("path", ".terraform/a\0b", "\".terraform/a b\": its name is absolute"),
         ("size", "1099511627776", "over the limit of 2147483648 (Unpacker::max_size)"),

@@ -2,20 +2,20 @@
 
 use crate::*;
 
-fn jobs(folder: &Path, commands: impl Iterator<Item = String>) -> Vec<Output> {
+pub fn jobs(folder: &Path, commands: impl Iterator<Item = String>) -> Vec<Output> {
     let children: Vec<_> = commands
         .map(|command| hashfirst(folder, &command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
         .collect();
     children.into_iter().map(|child| child.wait_with_output().unwrap()).collect()
 }
 
-fn write_inputs(folder: &Path, count: u64, len: usize) -> Vec<hashfirst::Digest> {
+pub fn write_inputs(folder: &Path, count: u64, len: usize) -> Vec<hashfirst::Digest> {
     (0..count)
         .map(|seed| (fs::write(folder.join(seed.to_string()), noise(seed, len)).unwrap(), sha256(&noise(seed, len))).1)
         .collect()
 }
 
-fn stored(folder: &Path, store: &str) -> usize {
+pub fn stored(folder: &Path, store: &str) -> usize {
     succeeds(shell(folder, &format!("hashfirst store list --store {store}"))).lines().count()
 }
 
@@ -134,21 +134,6 @@ async fn three_hundred_pushes_arrive_at_a_server_with_few_descriptors() {
     });
     futures::future::try_join_all(pushes).await.unwrap();
     assert_eq!(stored(folder.path(), "st"), 300);
-}
-
-#[test]
-#[ignore = "needs the right to mount"]
-fn what_fits_a_small_disk_arrives_and_the_rest_leaves_nothing() {
-    let folder = tempfile::tempdir().unwrap();
-    let (folder, digests) = (folder.path(), write_inputs(folder.path(), 6, 4 * MIB));
-    let _disk = Mount::new(folder, "-t tmpfs -o size=17m none", "disk");
-    let _server = serve(&mut hashfirst(folder, "serve --store disk/st --listen unix:socket"));
-    let outputs = jobs(folder, (0..6).map(|seed| format!("push {seed} --to unix:socket --limit-rate 8m")));
-    let arrived = outputs.iter().position(|output| output.status.success()).unwrap();
-    outputs.into_iter().filter(|output| !output.status.success()).for_each(|output| fails(output, "no space"));
-    assert_eq!((stored(folder, "disk/st"), names(folder.join("disk/st/v1/partials")).len()), (4, 0));
-    fails(shell(folder, &format!("hashfirst pull {} disk/out --from unix:socket", digests[arrived])), "no space");
-    assert_eq!(names(folder.join("disk")), ["st"]);
 }
 
 #[test]

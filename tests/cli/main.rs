@@ -6,6 +6,8 @@ mod cache;
 #[cfg(unix)]
 mod limits;
 #[cfg(unix)]
+mod mounts;
+#[cfg(unix)]
 mod one_way;
 mod portable;
 #[cfg(unix)]
@@ -13,6 +15,8 @@ mod release;
 #[cfg(feature = "s3")]
 #[path = "../support/s3.rs"]
 mod s3;
+#[cfg(unix)]
+mod situations;
 #[cfg(unix)]
 mod store;
 #[path = "../support/mod.rs"]
@@ -116,23 +120,4 @@ fn report(output: Output) -> Value {
 fn partial_len(folder: &Path) -> u64 {
     let partials = names(folder).into_iter().filter(|name| name.ends_with(".partial"));
     partials.filter_map(|name| fs::metadata(folder.join(name)).ok()).map(|found| found.len()).max().unwrap_or(0)
-}
-
-/// A mount on a new folder below `folder`, until this is dropped.
-#[cfg(unix)]
-struct Mount(std::path::PathBuf);
-
-#[cfg(unix)]
-impl Mount {
-    fn new(folder: &Path, arguments: &str, point: &str) -> Self {
-        succeeds(shell(folder, &format!("mkdir -p {point} && mount {arguments} {point}")));
-        Self(folder.join(point))
-    }
-}
-
-#[cfg(unix)]
-impl Drop for Mount {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("-l").arg(&self.0).status();
-    }
 }

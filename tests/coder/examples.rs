@@ -24,9 +24,14 @@ async fn the_runner_alone_packs_sends_unpacks_and_prints_the_digest() {
     let runner = async |arguments| run(&mut example("runner", folder.path(), arguments)).await;
     let printed = runner("").await.unwrap();
     let digest = archive::pack(SAMPLE).await.unwrap().upload().unwrap().digest();
-    assert!(printed.contains("INFO unpacked 3 files: greeting, modules.json, naming\n"), "{printed}");
+    assert!(
+        printed.contains("INFO unpacked 1 files of the template\n INFO unpacked 3 files of modules\n"),
+        "{printed}"
+    );
     assert!(printed.ends_with(&format!("sha256:{digest}\n")), "{printed}");
 
+    assert!(runner("--workdir .").await.unwrap_err().contains("not a template"));
+    fs::write(folder.path().join("main.tf"), "").unwrap();
     assert!(runner("--workdir .").await.unwrap().ends_with("no modules came back\n"));
     std::os::unix::fs::symlink(SAMPLE, folder.path().join("mine")).unwrap();
     assert_eq!(runner("--workdir mine --out out").await.unwrap(), printed);

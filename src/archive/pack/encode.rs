@@ -20,15 +20,22 @@ use crate::archive::{RECORD, padding};
 pub(super) struct Encoder {
     tree: Tree,
     size: u64,
-    entries: vec::IntoIter<Entry>,
+    entries: std::iter::Flatten<vec::IntoIter<Vec<Entry>>>,
     /// What comes next, before any more of `file`.
     pending: Bytes,
     file: Option<OpenFile>,
 }
 
 impl Encoder {
-    pub(super) fn new(tree: Tree, entries: Vec<Entry>) -> Self {
-        Self { tree, size: archive_size(&entries), entries: entries.into_iter(), pending: Bytes::new(), file: None }
+    /// The entries stay in their groups, since joining them would hold each twice.
+    pub(super) fn new(tree: Tree, groups: Vec<Vec<Entry>>) -> Self {
+        Self {
+            tree,
+            size: archive_size(groups.iter().flatten()),
+            entries: groups.into_iter().flatten(),
+            pending: Bytes::new(),
+            file: None,
+        }
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -68,7 +75,7 @@ impl Encoder {
             Content::Folder => {}
             Content::Bytes(bytes) => write_padded(&mut head, &bytes),
             Content::File { source, size, .. } => {
-                let path = source.unwrap_or_else(|| entry.name.into());
+                let path = PathBuf::from(source.unwrap_or(entry.name));
                 let file = self.tree.open_file(&path).map_err(PackError::reading(&path))?;
                 self.file = Some(OpenFile { file, path, size, remaining: size });
             }
@@ -121,7 +128,7 @@ mod tests {
         fs::write(workdir.path().join(name), "12345").unwrap();
         for size in [0, 4, 5, 6] {
             let entry = Entry::new(name, Content::File { source: None, size, executable: false });
-            let mut encoder = Encoder::new(Tree::open(workdir.path()).unwrap().unwrap(), vec![entry]);
+            let mut encoder = Encoder::new(Tree::open(workdir.path(), "").unwrap(), vec![vec![entry]]);
             let result = encoder.next_block(encoder.size() as usize);
             assert_eq!(matches!(result, Err(PackError::Changed { path }) if path == name), size != 5, "{size}");
         }

@@ -2,7 +2,7 @@
 //!
 //! It is a GNU tar, whose long names carry any bytes without an encoding.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bytes::Bytes;
 use tar::{EntryType, Header};
@@ -25,11 +25,11 @@ pub(super) enum Content {
     Folder,
     /// `source` is where it lies, if not under its name.
     File {
-        source: Option<PathBuf>,
+        source: Option<Box<Path>>,
         size: u64,
         executable: bool,
     },
-    Bytes(Bytes),
+    Bytes(Box<Bytes>),
 }
 
 impl Content {
@@ -91,11 +91,11 @@ fn padded(size: u64) -> u64 {
     size.saturating_add(padding(size))
 }
 
-pub(super) fn size_of_entries(entries: &[Entry]) -> u64 {
-    entries.iter().map(Entry::encoded_size).fold(0, u64::saturating_add)
+pub(super) fn size_of_entries<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
+    entries.into_iter().map(Entry::encoded_size).fold(0, u64::saturating_add)
 }
 
 /// With the two empty records that end an archive.
-pub(super) fn archive_size(entries: &[Entry]) -> u64 {
+pub(super) fn archive_size<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> u64 {
     size_of_entries(entries).saturating_add(2 * RECORD)
 }

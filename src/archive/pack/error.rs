@@ -16,7 +16,7 @@ pub enum PackError {
         /// What is wrong with it.
         reason: String,
     },
-    /// The manifest lists a folder that is not there.
+    /// The manifest lists a file as a module.
     #[error("modules.json lists {}, which is not a folder; run `terraform get`", shown(path))]
     #[non_exhaustive]
     MissingModule {
@@ -68,6 +68,27 @@ pub enum PackError {
     /// The [`Split`](crate::Split) does not allow the archive, or the runtime is shutting down.
     #[error(transparent)]
     Upload(Error),
+    /// The folder has no `.tf` or `.tf.json` file at its top.
+    #[error("{} is not a template: it has no .tf or .tf.json file at its top", shown(path))]
+    #[non_exhaustive]
+    NoTemplate {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// The template archive would be larger than allowed.
+    #[error(
+        "the template would be {size} bytes, over the limit of {max} (Packer::max_size); the largest files are {}",
+        listed(largest)
+    )]
+    #[non_exhaustive]
+    TemplateTooLarge {
+        /// The size of the whole archive.
+        size: u64,
+        /// The limit.
+        max: u64,
+        /// Up to five files with their sizes, largest first.
+        largest: Vec<(PathBuf, u64)>,
+    },
 }
 
 impl PackError {

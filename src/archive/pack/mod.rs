@@ -3,13 +3,14 @@
 mod encode;
 mod entry;
 mod error;
-mod manifest;
-mod plan;
-mod report;
+mod listed;
+mod modules;
+mod template;
 mod tree;
+mod walk;
 
 use std::{
-    io,
+    fmt, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -18,12 +19,9 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use self::{encode::Encoder, plan::Plan};
-pub use self::{
-    error::PackError,
-    report::{Notice, NoticeKind},
-};
-use super::DEFAULT_MAX_ENTRIES;
+use self::encode::Encoder;
+pub use self::error::PackError;
+use super::{DATA_FOLDER, DEFAULT_MAX_ENTRIES, Notice};
 use crate::{
     error::Error,
     protocol::{Indexer, Layout, Split, UploadType},
@@ -44,14 +42,27 @@ pub async fn pack(workdir: impl AsRef<Path>) -> Result<Packed, PackError> {
     Packer::new().pack(workdir).await
 }
 
-/// How to pack a working directory's downloaded modules.
+/// Packs the template in `workdir`, with the defaults of [`Packer`].
 ///
-/// The archive holds `modules.json` and every package that it refers to, whole. Its digest depends
-/// only on names, contents and which files are executable.
+/// # Errors
+///
+/// As [`Packer::pack_template`].
+///
+/// # Cancel safety
+///
+/// Dropping the future stops the work, and leaves nothing behind.
+pub async fn pack_template(workdir: impl AsRef<Path>) -> Result<PackedTemplate, PackError> {
+    Packer::new().pack_template(workdir).await
+}
+
+/// How to pack a working directory's downloaded modules, or its template.
+///
+/// An archive's digest depends only on names, contents and which files are executable.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Packer {
-    max_size: u64,
+    data_dir: PathBuf,
+    max_size: Option<u64>,
     max_entries: u64,
     leave_out_to_fit: bool,
     spool_dir: Option<PathBuf>,
@@ -61,7 +72,8 @@ pub struct Packer {
 impl Default for Packer {
     fn default() -> Self {
         Self {
-            max_size: 100 << 20,
+            data_dir: DATA_FOLDER.into(),
+            max_size: None,
             max_entries: DEFAULT_MAX_ENTRIES,
             leave_out_to_fit: false,
             spool_dir: None,
@@ -76,9 +88,17 @@ impl Packer {
         Self::default()
     }
 
-    /// The largest archive; 100 MiB by default. It costs as much memory, unless it is spooled.
+    /// Terraform's data folder, as `TF_DATA_DIR` names it: absolute, or from the working directory.
+    /// The archive calls it `.terraform` all the same.
+    pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.data_dir = folder.into();
+        self
+    }
+
+    /// The largest archive: by default 100 MiB of modules, or a template of under 1 MiB. It costs as
+    /// much memory, unless it is spooled.
     pub fn max_size(mut self, bytes: u64) -> Self {
-        self.max_size = bytes;
+        self.max_size = Some(bytes);
         self
     }
 
@@ -109,27 +129,53 @@ impl Packer {
         self
     }
 
-    /// Packs the modules of `workdir`, the folder in which `terraform init` or `get` has run.
+    /// Packs the modules of `workdir`, the folder in which `terraform init` or `get` has run: `modules.json`, and
+    /// every package that it refers to, whole.
     ///
     /// # Errors
     ///
-    /// If the manifest is invalid, a module is missing, a file cannot be read or changes its size
+    /// If the manifest is invalid, a file cannot be read or changes its size
     /// meanwhile, or a limit is passed. A bad link is no error; see [`Packed::report`].
     ///
     /// # Cancel safety
     ///
     /// Dropping the future stops the work, and leaves nothing behind.
     pub async fn pack(self, workdir: impl AsRef<Path>) -> Result<Packed, PackError> {
-        let stop = CancellationToken::new();
-        let _stop_on_drop = stop.clone().drop_guard();
-        let (workdir, options) = (workdir.as_ref().to_owned(), self.clone());
-        let planned = offload(move || Plan::new(&workdir, &options, &stop));
-        let Plan { encoder, report } = planned.await.map_err(|halt| PackError::Upload(halt.into()))??;
+        let Plan { encoder, report } = self.plan(workdir.as_ref(), modules::plan).await?;
         let upload = match encoder {
             Some(encoder) => Some(self.upload(encoder).await.map_err(unwrapped)?),
             None => None,
         };
         Ok(Packed { upload, report })
+    }
+
+    /// Packs the template in `workdir` in memory. As Coder does, it leaves out state, automatic
+    /// variable files, and names that begin with a dot, except `.terraform.lock.hcl`.
+    ///
+    /// # Errors
+    ///
+    /// If there is no `.tf` or `.tf.json` file at the top, a file cannot be read or changes its size
+    /// meanwhile, or a limit is passed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the work, and leaves nothing behind.
+    pub async fn pack_template(self, workdir: impl AsRef<Path>) -> Result<PackedTemplate, PackError> {
+        let Plan { encoder, report } = self.plan(workdir.as_ref(), template::plan).await?;
+        let encode = || encoder.map(|mut encoder| encoder.next_block(encoder.size() as usize)).transpose();
+        let archive = offload(encode).await.map_err(|halt| PackError::Upload(halt.into()))??;
+        Ok(PackedTemplate { archive: archive.unwrap_or_default(), report })
+    }
+
+    async fn plan(
+        &self,
+        workdir: &Path,
+        plan: fn(&Path, &Self, &CancellationToken) -> Result<Plan, PackError>,
+    ) -> Result<Plan, PackError> {
+        let stop = CancellationToken::new();
+        let _stop_on_drop = stop.clone().drop_guard();
+        let (workdir, options) = (workdir.to_owned(), self.clone());
+        offload(move || plan(&workdir, &options, &stop)).await.map_err(|halt| PackError::Upload(halt.into()))?
     }
 
     async fn upload(self, encoder: Encoder) -> Result<Upload, Error> {
@@ -150,6 +196,13 @@ impl Packer {
         let indexer = index(blocks, Indexer::new(self.split.piece_size()?)).await?;
         Ok(Upload::new(Layout::indexed(UploadType::MODULE_FILES, indexer, self.split)?, Arc::<[Bytes]>::from(kept)))
     }
+}
+
+#[derive(Default)]
+struct Plan {
+    /// `None` if there is nothing to pack.
+    encoder: Option<Encoder>,
+    report: Vec<Notice>,
 }
 
 /// Lets the encoder's error pass through the hashing, which knows only a source's errors.
@@ -180,5 +233,30 @@ impl Packed {
     /// Whatever was left out, or would suffer at Coder's end.
     pub fn report(&self) -> &[Notice] {
         &self.report
+    }
+}
+
+/// A template's archive, and what was left out of it.
+#[derive(Clone)]
+pub struct PackedTemplate {
+    archive: Bytes,
+    report: Vec<Notice>,
+}
+
+impl PackedTemplate {
+    /// The tar, as [`Init::new`](crate::provisioner::Init::new) takes it. Nothing is copied.
+    pub fn to_bytes(&self) -> Bytes {
+        self.archive.clone()
+    }
+
+    /// Whatever was left out.
+    pub fn report(&self) -> &[Notice] {
+        &self.report
+    }
+}
+
+impl fmt::Debug for PackedTemplate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PackedTemplate").field("size", &self.archive.len()).field("report", &self.report).finish()
     }
 }

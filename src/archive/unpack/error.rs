@@ -3,13 +3,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::links::MAX_TEXT;
 use crate::{
     archive::{MAX_DEPTH, MAX_NAME_LEN, shown},
     protocol::Digest,
     runtime::Halt,
 };
 
-/// Why unpacking failed. Except after [`Rollback`](Self::Rollback), nothing has changed.
+/// Why unpacking failed. Nothing has changed, except after [`Rollback`](Self::Rollback), or a
+/// [`Write`](Self::Write) to a modules folder that [cannot be renamed](super::Unpacker).
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum UnpackError {
@@ -25,7 +27,7 @@ pub enum UnpackError {
     /// The archive ends before its end marker.
     #[error("the archive is cut short, or is not a tar")]
     Truncated,
-    /// The archive is no valid tar or gzip.
+    /// The archive is no valid tar, gzip or zstd.
     #[error("the archive is damaged, or is not a tar: {reason}")]
     #[non_exhaustive]
     Malformed {
@@ -85,6 +87,13 @@ pub enum UnpackError {
     /// The upload's source failed or is damaged, or a job panicked.
     #[error(transparent)]
     Transfer(crate::Error),
+    /// The archive is in a format that is not read here.
+    #[error("the archive is in {format} format; {}", if *format == "zstd" { "reading that needs the `zstd` feature" } else { "expected a tar, plain or with gzip or zstd" })]
+    #[non_exhaustive]
+    UnsupportedFormat {
+        /// Its name, such as `xz` or `zip`.
+        format: &'static str,
+    },
 }
 
 impl From<Halt> for UnpackError {
@@ -113,6 +122,10 @@ impl UnpackError {
         Self::Entry { name: shown(name), problem }
     }
 
+    pub(super) fn raw_entry(name: &[u8], problem: EntryProblem) -> Self {
+        Self::entry(Path::new(&*String::from_utf8_lossy(name)), problem)
+    }
+
     pub(super) fn malformed(reason: &str) -> Self {
         Self::Malformed { reason: shown(reason) }
     }
@@ -131,16 +144,16 @@ pub enum EntryProblem {
     /// Its name has more than 2,048 bytes or 64 levels.
     #[error("its name is over {MAX_NAME_LEN} bytes or {MAX_DEPTH} levels")]
     NameTooLong,
-    /// It is a symbolic or a hard link.
-    #[error("it is a link")]
+    /// It is a link that leaves the modules, or a hard link to no earlier file.
+    #[error("it is a link that does not lead to anything within the modules")]
     Link,
-    /// It is a sparse file, in GNU or PAX form.
-    #[error("it is a sparse file")]
+    /// It is a sparse file whose map of holes does not fit it.
+    #[error("it is a sparse file with a damaged map")]
     Sparse,
     /// It is a device, a pipe, or of an unknown type.
     #[error("it is neither a file nor a folder")]
     Special,
-    /// It repeats an earlier entry with other content, or makes one name both a file and a folder.
+    /// It makes one name both a folder and a file or link.
     #[error("it conflicts with another file or folder of that name")]
     Conflict,
     /// This system cannot give a file that name, as Windows cannot with `CON`, a colon or a final dot.
@@ -149,4 +162,7 @@ pub enum EntryProblem {
     /// The disk takes its name for that of another entry, such as `A.tf` for `a.tf`.
     #[error("this disk cannot tell its name from another entry's, which may differ only in case")]
     NameClash,
+    /// With it, the names and targets of the symbolic links pass 16 MiB.
+    #[error("the names and targets of the links are over the fixed limit of {MAX_TEXT} bytes")]
+    TooManyLinks,
 }

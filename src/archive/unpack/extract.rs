@@ -1,106 +1,122 @@
-//! The rules for entries. The `tar` crate only parses; it never touches the disk.
+//! The rules for entries.
 
 use std::{
-    io::{self, Read},
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use cap_std::fs::Dir;
-use tar::{Archive, Entry, EntryType};
+use tar_core::EntryType;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    EntryProblem, UnpackError, Unpacked,
-    input::{BUFFER_SIZE, Bounds, Meter, decoded},
+    EntryProblem, Settings, UnpackError, Unpacked,
+    links::Links,
+    parser::{Entry, Parser},
     writer::Writer,
 };
 use crate::{
-    archive::{DATA_FOLDER, MODULES_FOLDER, is_too_long},
+    archive::{DATA_FOLDER, MODULES_FOLDER, Notice, NoticeKind, is_too_long},
     disk::system,
 };
 
-/// Blocks. Writes what the archive has under `.terraform` into `root`, which is empty.
+/// How macOS begins the `._` file in which it keeps another file's attributes.
+const APPLE_DOUBLE: &[u8] = b"\x00\x05\x16\x07";
+const VOLUME_LABEL: EntryType = EntryType::Other(b'V');
+
+/// Blocks. Writes the template, or what the archive has under `.terraform`, into `root`, which is empty.
 pub(super) fn extract(
     source: impl Read,
     root: Dir,
-    limits: Bounds,
+    settings: &Settings,
     stop: &CancellationToken,
 ) -> Result<Unpacked, UnpackError> {
-    let meter = Meter::new(limits, stop);
-    let explain = |error| meter.explain(error);
-    let mut archive = Archive::new(meter.watch(decoded(source, stop).map_err(explain)?));
-    let mut entries = archive.entries().map_err(explain)?;
-    let mut writer = Writer::new(root, limits.max_entries);
-    let mut buffer = vec![0; BUFFER_SIZE];
-    let mut unpacked = Unpacked::default();
+    let (root_name, boundary) = if settings.is_template { ("", "") } else { (DATA_FOLDER, MODULES_FOLDER) };
+    let mut parser = Parser::new(source, settings, stop)?;
+    let mut writer = Writer::new(root, root_name, settings.max_entries);
+    let mut links = Links::new(boundary, settings.is_template);
+    let (mut replaced_modules, mut has_data_folder) = (false, false);
 
-    while let Some(mut entry) = meter.headers(|| entries.next()).transpose().map_err(explain)? {
+    while let Some(entry) = parser.next()? {
         writer.count_entry()?;
-        if entry.header().entry_type().is_pax_global_extensions() {
-            meter.headers(|| io::copy(&mut entry, &mut io::sink())).map_err(explain)?;
+        if [EntryType::XGlobalHeader, VOLUME_LABEL].contains(&entry.kind) {
             continue;
         }
-        let (name, is_folder) = check(&mut entry)?;
-        unpacked.replaced_modules |= name.starts_with(MODULES_FOLDER);
-        if is_folder {
-            writer.folder(&name)?;
+        let refuse = |problem| UnpackError::raw_entry(&entry.name, problem);
+        let name = checked_name(&entry.name).map_err(refuse)?;
+        let kind = Kind::of(&entry).map_err(refuse)?;
+        if kind == Kind::File
+            && name.file_name().is_some_and(|base| base.as_encoded_bytes().starts_with(b"._"))
+            && parser.data_starts_with(APPLE_DOUBLE)?
+        {
             continue;
         }
-        let size = entry.size();
-        meter.check_room(size)?;
-        let mut file = writer.file(&name, size, entry.header().mode().map_err(explain)? & 0o100 != 0)?;
-        for offset in (0..size).step_by(BUFFER_SIZE) {
-            let block = &mut buffer[..(size - offset).min(BUFFER_SIZE as u64) as usize];
-            entry.read_exact(block).map_err(explain)?;
-            file.append(block)?;
+        if settings.is_template && name.iter().next().is_some_and(|first| first.eq_ignore_ascii_case(DATA_FOLDER)) {
+            has_data_folder = true;
+            continue;
         }
-        if !file.is_duplicate() {
-            unpacked.files += 1;
-            unpacked.size += size;
+        match (kind == Kind::Folder, Path::new(boundary).starts_with(&name)) {
+            (false, true) if name.starts_with(root_name) => return Err(refuse(EntryProblem::Conflict)),
+            (true, true) => {}
+            _ if !name.starts_with(root_name) => return Err(refuse(EntryProblem::Outside)),
+            _ => {}
+        }
+        replaced_modules |= name.starts_with(MODULES_FOLDER);
+        match kind {
+            Kind::Folder => writer.folder(&name)?,
+            Kind::File => {
+                links.forget(&name);
+                write_file(&entry, &name, &mut parser, &mut writer)?;
+            }
+            Kind::SymbolicLink => links.add(name, &entry.link, &mut writer)?,
+            Kind::HardLink => {
+                let target = checked_name(&entry.link).map_err(|_| refuse(EntryProblem::Link))?;
+                links.add_hard(name, &target, &mut parser, &mut writer)?;
+            }
         }
     }
-    if meter.ran_out() {
-        return Err(UnpackError::Truncated);
-    }
+    let mut report = links.copy_all(&mut parser, &mut writer)?;
+    report.extend(has_data_folder.then(|| Notice::new(DATA_FOLDER, NoticeKind::DataFolder)));
+    Ok(Unpacked { files: writer.files, size: writer.size, replaced_modules, report })
+}
 
-    // Reading on reaches gzip's checksum, and finds entries that a zeroed header would hide.
-    let mut rest = archive.into_inner();
-    loop {
-        match rest.read(&mut buffer).map_err(explain)? {
-            0 => return Ok(unpacked),
-            count if buffer[..count].iter().all(|&byte| byte == 0) => {}
-            _ => return Err(UnpackError::malformed("there is data after its end marker")),
-        }
+#[derive(PartialEq)]
+enum Kind {
+    Folder,
+    File,
+    SymbolicLink,
+    HardLink,
+}
+
+impl Kind {
+    fn of(entry: &Entry) -> Result<Self, EntryProblem> {
+        let kind = match entry.kind {
+            EntryType::Directory => Self::Folder,
+            // The oldest format marks a folder only by its slash.
+            EntryType::Regular | EntryType::Continuous if entry.name.ends_with(b"/") => Self::Folder,
+            EntryType::Regular | EntryType::Continuous | EntryType::GnuSparse => return Ok(Self::File),
+            EntryType::Symlink => Self::SymbolicLink,
+            EntryType::Link => Self::HardLink,
+            _ => return Err(EntryProblem::Special),
+        };
+        // Parsers disagree on whether such data is skipped or read as further entries.
+        if entry.size > 0 { Err(EntryProblem::Special) } else { Ok(kind) }
     }
 }
 
-/// The entry's name without any `.`, and whether it is a folder.
-fn check(entry: &mut Entry<'_, impl Read>) -> Result<(PathBuf, bool), UnpackError> {
-    let raw = entry.path_bytes().into_owned();
-    let refuse = |problem| UnpackError::entry(Path::new(&*String::from_utf8_lossy(&raw)), problem);
-    let is_folder = match entry.header().entry_type() {
-        EntryType::Directory => true,
-        // The oldest format marks a folder only by its slash.
-        EntryType::Regular | EntryType::Continuous => raw.ends_with(b"/"),
-        EntryType::Symlink | EntryType::Link => return Err(refuse(EntryProblem::Link)),
-        EntryType::GNUSparse => return Err(refuse(EntryProblem::Sparse)),
-        _ => return Err(refuse(EntryProblem::Special)),
-    };
-    // The parser skips a record that it cannot read, and would fall back on a shortened name.
-    let unreadable = |_| UnpackError::malformed("a PAX record cannot be read");
-    for record in entry.pax_extensions().map_err(unreadable)?.into_iter().flatten() {
-        if record.map_err(unreadable)?.key_bytes().starts_with(b"GNU.sparse.") {
-            return Err(refuse(EntryProblem::Sparse));
+fn write_file(entry: &Entry, name: &Path, parser: &mut Parser<'_>, writer: &mut Writer) -> Result<(), UnpackError> {
+    let mut file = writer.file(name, entry.size, entry.executable)?;
+    for extent in &entry.extents {
+        file.skip_to(extent.start)?;
+        while file.len() < extent.end {
+            file.append(parser.data(extent.end - file.len())?)?;
         }
     }
-    // Parsers disagree on whether such data is skipped or read as further entries.
-    if is_folder && entry.size() > 0 {
-        return Err(refuse(EntryProblem::Special));
-    }
-    Ok((checked_name(&raw, is_folder).map_err(refuse)?, is_folder))
+    file.skip_to(entry.size)
 }
 
-fn checked_name(raw: &[u8], is_folder: bool) -> Result<PathBuf, EntryProblem> {
+/// The name without any `.`.
+fn checked_name(raw: &[u8]) -> Result<PathBuf, EntryProblem> {
     let mut name = PathBuf::new();
     if raw.starts_with(b"/") || Path::new(&*String::from_utf8_lossy(raw)).is_absolute() || raw.contains(&0) {
         return Err(EntryProblem::UnsafeName);
@@ -112,14 +128,5 @@ fn checked_name(raw: &[u8], is_folder: bool) -> Result<PathBuf, EntryProblem> {
             _ => name.push(system::tree::file_name(part).ok_or(EntryProblem::UnsupportedName)?),
         }
     }
-    let is_workdir = is_folder && name.as_os_str().is_empty();
-    if !is_workdir && !name.starts_with(DATA_FOLDER) {
-        Err(EntryProblem::Outside)
-    } else if is_too_long(&name) {
-        Err(EntryProblem::NameTooLong)
-    } else if !is_folder && Path::new(MODULES_FOLDER).starts_with(&name) {
-        Err(EntryProblem::Conflict)
-    } else {
-        Ok(name)
-    }
+    if is_too_long(&name) { Err(EntryProblem::NameTooLong) } else { Ok(name) }
 }

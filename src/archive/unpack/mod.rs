@@ -1,8 +1,12 @@
 //! Unpacking: one thread reads the archive into a staging folder, and then moves it into place.
 
+mod compression;
 mod error;
 mod extract;
+mod folders;
 mod input;
+mod links;
+mod parser;
 mod staging;
 mod writer;
 
@@ -11,18 +15,19 @@ use std::{
     fs::File,
     future::{Pending, pending},
     io::{self, Read},
-    path::Path,
+    path::{Component, Path, PathBuf},
 };
 
+use cap_std::fs::Dir;
 use futures::{FutureExt, TryStreamExt};
 use tokio::io::AsyncRead;
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 
 pub use self::error::{EntryProblem, UnpackError};
-use self::{input::Bounds, staging::Staging};
-use super::DEFAULT_MAX_ENTRIES;
+use self::staging::Staging;
+use super::{DEFAULT_MAX_ENTRIES, MODULES, MODULES_FOLDER, Notice, manifest};
 use crate::{
-    disk::AtPath,
+    disk::{AtPath, if_exists, system::tree::spelled},
     protocol::{Digest, Payload},
     runtime::{Task, blocking, offload, on_own_thread, unless},
     upload::Upload,
@@ -41,11 +46,27 @@ pub async fn unpack(payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpa
     Unpacker::new().payload(payload, workdir).await
 }
 
-/// How to unpack a module archive, plain or gzipped. The last method names the source.
+/// Unpacks a template archive into `workdir`, with the defaults of [`Unpacker`].
+///
+/// # Errors
+///
+/// As [`Unpacker::payload`].
+///
+/// # Cancel safety
+///
+/// As for [`Unpacker`].
+pub async fn unpack_template(archive: &[u8], workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
+    Unpacker::new().template(true).reader(archive, workdir).await
+}
+
+/// How to unpack a tar: plain, with gzip, or with zstd if that feature is on. The last method names the source.
 ///
 /// `.terraform/modules` is replaced as a whole, if the archive has anything in it. Other entries
 /// under `.terraform` are written beside it. Nothing else is touched, and a failure changes nothing.
-/// The working directory is created if need be. Files are not synced to disk.
+/// The working directory is created if need be. Links become copies, and files are not synced to disk.
+///
+/// A modules folder that cannot be renamed, as a mount point cannot, is emptied and filled instead.
+/// If that fails halfway, it has no `modules.json`.
 ///
 /// # Cancel safety
 ///
@@ -55,15 +76,31 @@ pub async fn unpack(payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpa
 #[derive(Clone)]
 #[must_use]
 pub struct Unpacker<C = Pending<()>> {
-    limits: Bounds,
-    expected_digest: Option<Digest>,
+    settings: Settings,
     canceled: C,
+}
+
+#[derive(Debug, Clone)]
+struct Settings {
+    max_entries: u64,
+    max_size: u64,
+    max_header_size: u64,
+    expected_digest: Option<Digest>,
+    data_dir: Option<PathBuf>,
+    is_template: bool,
 }
 
 impl Default for Unpacker {
     fn default() -> Self {
-        let limits = Bounds { max_entries: DEFAULT_MAX_ENTRIES, max_size: 2 << 30, max_header_size: 1 << 20 };
-        Self { limits, expected_digest: None, canceled: pending() }
+        let settings = Settings {
+            max_entries: DEFAULT_MAX_ENTRIES,
+            max_size: 2 << 30,
+            max_header_size: 1 << 20,
+            expected_digest: None,
+            data_dir: None,
+            is_template: false,
+        };
+        Self { settings, canceled: pending() }
     }
 }
 
@@ -75,35 +112,49 @@ impl Unpacker {
 }
 
 impl<C: Future> Unpacker<C> {
-    /// The most entries, counting folders that are only implied; 250,000 by default.
-    pub fn max_entries(mut self, count: u64) -> Self {
-        self.limits.max_entries = count;
+    /// Reads the archive as a template, by Coder's rules. Its files are written over those in the working
+    /// directory, `.terraform` is left alone, and the end marker may be missing. Off by default.
+    pub fn template(mut self, enabled: bool) -> Self {
+        self.settings.is_template = enabled;
         self
     }
 
-    /// The largest tar, after gzip is undone; 2 GiB by default. It costs disk space, not memory.
+    /// Terraform's data folder, as `TF_DATA_DIR` names it: absolute, or from the working directory.
+    /// It takes the place of `.terraform`, in `modules.json` too.
+    pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.data_dir = Some(folder.into());
+        self
+    }
+
+    /// The most entries, counting copies and folders that are only implied; 250,000 by default.
+    pub fn max_entries(mut self, count: u64) -> Self {
+        self.settings.max_entries = count;
+        self
+    }
+
+    /// The largest tar, decompressed and with its holes and copies; 2 GiB by default. It costs disk space, not memory.
     pub fn max_size(mut self, bytes: u64) -> Self {
-        self.limits.max_size = bytes;
+        self.settings.max_size = bytes;
         self
     }
 
     /// The most header bytes of one entry, with its PAX records and long name; 1 MiB by default.
     /// They are held in memory.
     pub fn max_header_size(mut self, bytes: u64) -> Self {
-        self.limits.max_header_size = bytes;
+        self.settings.max_header_size = bytes;
         self
     }
 
     /// Changes nothing unless the archive, as it is before any decompression, has this SHA-256.
     pub fn expected_digest(mut self, digest: Digest) -> Self {
-        self.expected_digest = Some(digest);
+        self.settings.expected_digest = Some(digest);
         self
     }
 
     /// Cleans up and fails with [`UnpackError::Canceled`] if `canceled` completes before the moves
     /// into place begin.
     pub fn cancel_on<F: Future>(self, canceled: F) -> Unpacker<F> {
-        Unpacker { limits: self.limits, expected_digest: self.expected_digest, canceled }
+        Unpacker { settings: self.settings, canceled }
     }
 
     /// Unpacks a payload. An empty one is how Coder says "no modules", and changes nothing.
@@ -113,7 +164,7 @@ impl<C: Future> Unpacker<C> {
     /// If the archive is damaged, passes a limit or has an entry that is refused, or `workdir`
     /// cannot be written.
     pub async fn payload(mut self, payload: &Payload, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
-        UnpackError::check_digest(self.expected_digest.take(), payload.digest())?;
+        UnpackError::check_digest(self.settings.expected_digest.take(), payload.digest())?;
         self.drive(payload.reader(), workdir.as_ref(), pending(), on_blocking_pool).await
     }
 
@@ -124,7 +175,7 @@ impl<C: Future> Unpacker<C> {
     ///
     /// As [`payload`](Self::payload), and [`UnpackError::Transfer`] if its source fails or is damaged.
     pub async fn upload(mut self, upload: &Upload, workdir: impl AsRef<Path>) -> Result<Unpacked, UnpackError> {
-        UnpackError::check_digest(self.expected_digest.take(), upload.digest())?;
+        UnpackError::check_digest(self.settings.expected_digest.take(), upload.digest())?;
         let (feeding, source) = input::bridge(upload.stream().err_into());
         let unpacked = self.drive(source, workdir.as_ref(), feeding, on_own_thread).await;
         // A damaged copy may upset the parser before its digest has been compared. Only that sets it aside.
@@ -152,7 +203,7 @@ impl<C: Future> Unpacker<C> {
         let mut canceled = std::pin::pin!(self.canceled);
         // Opening a pipe waits for its writer.
         let (found, file) = unless(&mut canceled, opening).await??.map_err(UnpackError::Read)?;
-        let unpacker = Unpacker { limits: self.limits, expected_digest: self.expected_digest, canceled };
+        let unpacker = Unpacker { settings: self.settings, canceled };
         match found.is_file() {
             true => unpacker.drive(file, workdir.as_ref(), pending(), on_blocking_pool).await,
             false => unpacker.reader(tokio::fs::File::from_std(file), workdir).await,
@@ -179,11 +230,9 @@ impl<C: Future> Unpacker<C> {
         feeding: impl Future<Output = ()>,
         start: fn(Job) -> io::Result<Task<Unpacked, UnpackError>>,
     ) -> Result<Unpacked, UnpackError> {
-        let (limits, workdir, stop) = (self.limits, workdir.to_owned(), CancellationToken::new());
-        let expected_digest = self.expected_digest;
+        let (settings, workdir, stop) = (self.settings, workdir.to_owned(), CancellationToken::new());
         let stop_on_drop = stop.clone().drop_guard();
-        let mut result = start(Box::new(move || run(source, &workdir, limits, expected_digest, &stop)))
-            .map_err(UnpackError::Read)?;
+        let mut result = start(Box::new(move || run(source, &workdir, &settings, &stop))).map_err(UnpackError::Read)?;
         tokio::select! {
             biased;
             _ = self.canceled => drop(stop_on_drop),
@@ -203,24 +252,37 @@ fn on_blocking_pool(job: Job) -> io::Result<Task<Unpacked, UnpackError>> {
 fn run(
     source: impl Read,
     workdir: &Path,
-    limits: Bounds,
-    expected: Option<Digest>,
+    settings: &Settings,
     stop: &CancellationToken,
 ) -> Result<Unpacked, UnpackError> {
-    let staging = Staging::create(workdir).map_err(UnpackError::Write)?;
-    let mut source = input::Hashing::new(source, expected);
-    let unpacked = extract::extract(&mut source, staging.open_new().map_err(UnpackError::Write)?, limits, stop)?;
+    let staging = Staging::create(workdir, settings).map_err(UnpackError::Write)?;
+    let mut source = input::Hashing::new(source, settings.expected_digest);
+    let unpacked = extract::extract(&mut source, staging.open_new().map_err(UnpackError::Write)?, settings, stop)?;
     source.finish()?;
-    if stop.is_cancelled() {
-        return Err(UnpackError::Canceled);
+    if let Some(data_dir) = settings.data_dir.as_ref().filter(|_| unpacked.replaced_modules) {
+        point_manifest_at(data_dir, &staging.open_new().map_err(UnpackError::Write)?)?;
     }
-    staging.commit()?;
+    staging.commit(stop)?;
     Ok(unpacked)
+}
+
+fn point_manifest_at(data_dir: &Path, staged: &Dir) -> Result<(), UnpackError> {
+    let path = "modules/modules.json";
+    let Some(bytes) = if_exists(staged.open(path).and_then(manifest::read)).map_err(UnpackError::Write)? else {
+        return Ok(());
+    };
+    let modules: PathBuf = data_dir.join(MODULES).components().filter(|part| *part != Component::CurDir).collect();
+    let moved = manifest::relocate(bytes, |dir, _| match Path::new(dir).strip_prefix(MODULES_FOLDER) {
+        Ok(inner) => String::from_utf8_lossy(&spelled(&modules.join(inner))).into(),
+        Err(_) => dir.into(),
+    });
+    let moved = moved.map_err(|reason| UnpackError::malformed(&format!("modules.json is invalid: {reason}")))?;
+    staged.write(path, moved).map_err(UnpackError::Write)
 }
 
 impl<C> fmt::Debug for Unpacker<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Unpacker").field("limits", &self.limits).finish_non_exhaustive()
+        f.debug_struct("Unpacker").field("settings", &self.settings).finish_non_exhaustive()
     }
 }
 
@@ -230,6 +292,7 @@ pub struct Unpacked {
     files: u64,
     size: u64,
     replaced_modules: bool,
+    report: Vec<Notice>,
 }
 
 impl Unpacked {
@@ -246,5 +309,10 @@ impl Unpacked {
     /// Whether `.terraform/modules` is now the archive's. If not, it was left alone.
     pub fn replaced_modules(&self) -> bool {
         self.replaced_modules
+    }
+
+    /// Whatever was left out, such as a link to nothing.
+    pub fn report(&self) -> &[Notice] {
+        &self.report
     }
 }

@@ -3,58 +3,89 @@
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use cap_std::{ambient_authority, fs::Dir};
+use tokio_util::sync::CancellationToken;
 
-use super::UnpackError;
+use super::{Settings, UnpackError, folders};
 use crate::{
-    archive::{DATA_FOLDER, shown},
-    disk::{AtPath, faults, faults::Operation, if_exists, random_id},
+    archive::{DATA_FOLDER, MODULES, shown},
+    disk::{AtPath, Turn, faults, faults::Operation, if_exists, random_id, system},
 };
 
-const MODULES: &str = "modules";
+const RIVALS: usize = 8;
+const TURN_POLL: Duration = Duration::from_millis(5);
 /// Within the staging folder: what is unpacked, and what that has replaced.
 const NEW: &str = "new";
 const OLD: &str = "old";
 
-/// A folder inside `.terraform`, and so on its file system. Dropping it removes it.
+/// A folder inside the one that is unpacked into, and so on its file system. Dropping it removes it.
 pub(super) struct Staging {
-    /// `.terraform`, from which the paths of all moves start.
+    /// `.terraform` or a template's folder, from which the paths of all moves start.
     data: Dir,
     data_path: PathBuf,
     name: PathBuf,
+    has_modules: bool,
+    must_refill: bool,
     moves: Vec<(PathBuf, PathBuf)>,
     keep: bool,
     _created: Created,
 }
 
 impl Staging {
-    pub(super) fn create(workdir: &Path) -> io::Result<Self> {
+    pub(super) fn create(workdir: &Path, settings: &Settings) -> io::Result<Self> {
+        // Another job that fails takes away the empty folders that it has made.
+        let mut attempts = std::iter::repeat_with(|| Self::try_create(workdir, settings)).take(RIVALS);
+        attempts
+            .find_map(|attempt| if_exists(attempt).transpose())
+            .unwrap_or_else(|| Self::try_create(workdir, settings))
+    }
+
+    fn try_create(workdir: &Path, settings: &Settings) -> io::Result<Self> {
         let workdir = std::path::absolute(workdir).at(workdir)?;
-        let data_path = workdir.join(DATA_FOLDER);
+        let named = if settings.is_template {
+            Some(workdir.clone())
+        } else {
+            settings.data_dir.as_ref().map(|data| workdir.join(data))
+        };
+        let data_path = named.clone().unwrap_or_else(|| workdir.join(DATA_FOLDER));
         let missing =
             data_path.ancestors().take_while(|path| matches!(if_exists(fs::symlink_metadata(path)), Ok(None)));
         let created = Created(missing.map(Path::to_owned).collect());
         fs::create_dir_all(&data_path).at(&data_path)?;
-        // This refuses a `.terraform` that is a link out of the working directory.
-        let data = Dir::open_ambient_dir(&workdir, ambient_authority()).and_then(|dir| dir.open_dir(DATA_FOLDER));
+        let data = match named {
+            Some(folder) => Dir::open_ambient_dir(folder, ambient_authority()),
+            // This refuses a `.terraform` that is a link out of the working directory.
+            None => Dir::open_ambient_dir(&workdir, ambient_authority()).and_then(|dir| dir.open_dir(DATA_FOLDER)),
+        };
         let data = data.at(&data_path)?;
         let name = PathBuf::from(format!(".hashfirst-{:016x}.tmp", random_id()? as u64));
         data.create_dir(&name).at(&data_path)?;
-        let staging = Self { data, data_path, name, moves: Vec::new(), keep: false, _created: created };
+        let staging = Self {
+            data,
+            data_path,
+            name,
+            has_modules: !settings.is_template,
+            must_refill: false,
+            moves: Vec::new(),
+            keep: false,
+            _created: created,
+        };
         staging.data.create_dir(staging.name.join(NEW)).at(&staging.data_path)?;
         Ok(staging)
     }
 
-    /// The folder that stands for `.terraform` until the commit.
+    /// The folder that stands for `data` until the commit.
     pub(super) fn open_new(&self) -> io::Result<Dir> {
         self.data.open_dir(self.name.join(NEW)).at(&self.data_path)
     }
 
     /// Moves everything into place, or nothing.
-    pub(super) fn commit(mut self) -> Result<(), UnpackError> {
-        let Err(source) = self.merge(Path::new("")) else { return Ok(()) };
+    pub(super) fn commit(mut self, stop: &CancellationToken) -> Result<(), UnpackError> {
+        let _turn = self.take_turn(stop)?;
+        let Err(source) = self.merge(Path::new("")).and_then(|()| self.refill()) else { return Ok(()) };
         for (from, to) in self.moves.iter().rev() {
             self.keep |= self.rename(to, from).is_err();
         }
@@ -64,19 +95,46 @@ impl Staging {
         })
     }
 
+    /// Waits while another job moves its files into place. Where files cannot be locked, it goes on without.
+    fn take_turn(&self, stop: &CancellationToken) -> Result<Option<Turn>, UnpackError> {
+        while !stop.is_cancelled() {
+            match Turn::try_take(&self.data_path, "unpack") {
+                Ok(None) => std::thread::sleep(TURN_POLL),
+                taken => return Ok(taken.ok().flatten()),
+            }
+        }
+        Err(UnpackError::Canceled)
+    }
+
+    /// Comes last, since it cannot be undone.
+    fn refill(&self) -> io::Result<()> {
+        if !self.must_refill {
+            return Ok(());
+        }
+        folders::refill(&self.data, Path::new(MODULES), &self.name.join(NEW).join(MODULES), &self.name)
+            .at(&self.data_path.join(MODULES))
+    }
+
     fn merge(&mut self, folder: &Path) -> io::Result<()> {
         let staged = self.name.join(NEW).join(folder);
-        let children = self.data.read_dir(&staged).at(&self.data_path)?;
-        let children =
-            children.map(|child| child.and_then(|child| Ok((child.file_name(), child.metadata()?.is_dir()))));
-        let mut children = children.collect::<io::Result<Vec<_>>>().at(&self.data_path)?;
-        children.sort();
-        for (child, is_folder) in children {
+        for (child, is_folder) in folders::children(&self.data, &staged).at(&self.data_path)? {
             let target = folder.join(&child);
             let label = self.data_path.join(shown(&target));
             match if_exists(self.data.symlink_metadata(&target)).at(&label)?.map(|found| found.is_dir()) {
                 None => {}
-                Some(_) if target == Path::new(MODULES) => self.set_aside(&target).at(&label)?,
+                Some(was_folder) if self.has_modules && target == Path::new(MODULES) => {
+                    if was_folder {
+                        // Moving a folder writes to it.
+                        system::tree::make_writable(&self.data, &target);
+                    }
+                    match self.set_aside(&target) {
+                        Err(error) if folders::is_fixed(&error) => {
+                            self.must_refill = true;
+                            continue;
+                        }
+                        moved => moved.at(&label)?,
+                    }
+                }
                 Some(false) if !is_folder => self.set_aside(&target).at(&label)?,
                 Some(true) if is_folder => {
                     self.merge(&target)?;
@@ -112,7 +170,7 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         if !self.keep
-            && let Err(error) = self.data.remove_dir_all(&self.name)
+            && let Err(error) = folders::remove(&self.data, &self.name)
         {
             tracing::warn!(path = ?self.data_path.join(&self.name), %error, "cannot remove the staging folder");
         }
@@ -138,7 +196,7 @@ mod tests {
     const FILES: [&str; 3] = ["locks/a", "modules/main.tf", "z"];
 
     fn stage(workdir: &Path, content: &str) -> Staging {
-        let staging = Staging::create(workdir).unwrap();
+        let staging = Staging::create(workdir, &super::super::Unpacker::new().settings).unwrap();
         let new = staging.open_new().unwrap();
         for file in FILES.map(Path::new) {
             new.create_dir_all(file.parent().unwrap()).unwrap();
@@ -151,10 +209,10 @@ mod tests {
     fn a_failure_at_any_move_leaves_the_old_files() {
         let workdir = tempfile::tempdir().unwrap();
         let data = workdir.path().join(DATA_FOLDER);
-        stage(workdir.path(), "old").commit().unwrap();
+        stage(workdir.path(), "old").commit(&CancellationToken::new()).unwrap();
         for step in 0..=6 {
             let fault = Fault::at(workdir.path(), step);
-            let result = stage(workdir.path(), "new").commit();
+            let result = stage(workdir.path(), "new").commit(&CancellationToken::new());
             assert_eq!((fault.end().is_some(), result.is_err()), (step < 6, step < 6), "{step}");
             let expected = if step < 6 { "old" } else { "new" };
             assert_eq!(FILES.map(|file| fs::read_to_string(data.join(file)).unwrap()), [expected; 3]);
@@ -165,12 +223,15 @@ mod tests {
     #[test]
     fn a_failed_rollback_keeps_what_was_replaced() {
         let workdir = tempfile::tempdir().unwrap();
-        stage(workdir.path(), "old").commit().unwrap();
+        stage(workdir.path(), "old").commit(&CancellationToken::new()).unwrap();
         let in_the_way = workdir.path().join(".terraform/z");
         fs::remove_file(&in_the_way).and_then(|()| fs::create_dir(&in_the_way)).unwrap();
         // Four moves succeed before `z` is met, and the second undo would bring `modules` back.
         let fault = Fault::at(workdir.path(), 5);
-        let Err(UnpackError::Rollback { kept, .. }) = stage(workdir.path(), "new").commit() else { panic!() };
+        let Err(UnpackError::Rollback { kept, .. }) = stage(workdir.path(), "new").commit(&CancellationToken::new())
+        else {
+            panic!()
+        };
         fault.end();
         assert_eq!(fs::read_to_string(kept.join("modules/main.tf")).unwrap(), "old");
     }

@@ -1,18 +1,18 @@
 //! Where a server listens, and how a client gets a session with one.
 
-use std::{fmt, io, path::PathBuf, pin::Pin, process::Stdio, str::FromStr};
+use std::{fmt, io, path::PathBuf, pin::Pin, str::FromStr};
 
-use futures::{Sink, Stream, StreamExt};
+use futures::{Sink, Stream};
 use hashfirst::{
     Error, Frame, Limits,
-    transport::{FrameReader, FrameWriter, byte_stream},
+    transport::{FrameWriter, byte_stream},
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
 };
 
-use crate::system;
+use crate::{banner, system};
 
 pub type FrameSink = Pin<Box<dyn Sink<Frame, Error = Error> + Send>>;
 pub type FrameStream = Pin<Box<dyn Stream<Item = Result<Frame, Error>> + Send>>;
@@ -28,6 +28,7 @@ impl FromStr for Address {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
         match (text.strip_prefix("unix:"), text.rsplit_once(':')) {
             (Some(_), _) if cfg!(windows) => Err("unix: addresses are not available on Windows; use HOST:PORT"),
             (Some(path), _) if !path.is_empty() => Ok(Self::Unix(path.into())),
@@ -51,8 +52,10 @@ impl fmt::Display for Address {
 impl Address {
     pub async fn connect(&self, limits: &Limits) -> io::Result<Connection> {
         let connection = match self {
-            Self::Unix(path) => system::connect_local(path).await.map(|socket| connection(socket, limits)),
-            Self::Tcp(address) => TcpStream::connect(address).await.and_then(|socket| tcp_connection(socket, limits)),
+            Self::Unix(path) => system::connect_local(path).await.map(|socket| to_server(socket, limits)),
+            Self::Tcp(address) => TcpStream::connect(address)
+                .await
+                .and_then(|socket| socket.set_nodelay(true).map(|()| to_server(socket, limits))),
         };
         connection.map_err(|error| io::Error::new(error.kind(), format!("cannot connect to {self}: {error}")))
     }
@@ -68,10 +71,7 @@ pub fn tcp_connection(socket: TcpStream, limits: &Limits) -> io::Result<Connecti
     Ok(connection(socket, limits))
 }
 
-/// A session with a shell command, which lives as long as the session's stream.
-pub fn exec(script: &str, limits: &Limits) -> io::Result<Connection> {
-    let mut child = system::shell(script).stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (input, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-    let frames = FrameReader::new(output, limits).inspect(move |_| _ = child.id());
-    Ok((Box::pin(FrameWriter::new(input, limits)), Box::pin(frames)))
+fn to_server(socket: impl AsyncRead + AsyncWrite + Send + 'static, limits: &Limits) -> Connection {
+    let (reader, writer) = tokio::io::split(socket);
+    (Box::pin(FrameWriter::new(writer, limits)), Box::pin(banner::checked_frames(reader, limits.clone())))
 }

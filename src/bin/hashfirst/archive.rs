@@ -1,20 +1,29 @@
 //! `pack` and `unpack`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
-use hashfirst::archive::{Packer, Unpacker};
+use hashfirst::{
+    BoxError, Upload,
+    archive::{Packer, Unpacker},
+};
 
-use crate::{Exit, one_way::out_parser, output, size, unless};
+use crate::{Exit, output, size, unless};
 
 #[derive(Args)]
 pub struct PackArguments {
-    /// The folder in which `terraform init` or `terraform get` has run
+    /// The folder in which `terraform init` or `terraform get` has run; TF_DATA_DIR is heeded
     workdir: PathBuf,
     /// The tar to write; it is spooled in TMPDIR, and appears only once it is whole
-    #[arg(value_parser = out_parser())]
+    #[arg(value_parser = crate::out::parser())]
     out: PathBuf,
-    /// The largest archive to write [default: 100MiB]
+    /// Pack the template, without state, automatic variable files and dot files, and not the modules
+    #[arg(long, conflicts_with = "leave_out_to_fit")]
+    template: bool,
+    /// The largest archive to write [default: 100MiB, or under 1MiB for a template]
     #[arg(long, value_name = "N", value_parser = size::parse)]
     max_size: Option<u64>,
     /// Instead of failing over --max-size, leave out whole modules, largest first
@@ -27,14 +36,17 @@ pub struct PackArguments {
 
 #[derive(Args)]
 pub struct UnpackArguments {
-    /// The tar to read, plain or gzipped; `-` is stdin
+    /// The tar to read, plain or with gzip or zstd; `-` is stdin
     archive: PathBuf,
-    /// The folder whose .terraform/modules is replaced; it is created if need be
+    /// The folder whose .terraform/modules is replaced; it is created if need be, and TF_DATA_DIR is heeded
     workdir: PathBuf,
+    /// Unpack a template into the folder itself, and leave .terraform alone
+    #[arg(long)]
+    template: bool,
     /// Change nothing unless the archive has this SHA-256
-    #[arg(long, value_name = "DIGEST")]
+    #[arg(long, value_name = "DIGEST", value_parser = crate::digest::parse)]
     expect: Option<hashfirst::Digest>,
-    /// The largest tar to accept, after gzip is undone [default: 2GiB]
+    /// The largest tar to accept, once it is decompressed [default: 2GiB]
     #[arg(long, value_name = "N", value_parser = size::parse)]
     max_size: Option<u64>,
     /// The most entries to accept [default: 250000]
@@ -49,9 +61,10 @@ pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin
     let packer = Packer::new().spool_dir(std::env::temp_dir()).leave_out_to_fit(arguments.leave_out_to_fit);
     let packer = arguments.max_size.into_iter().fold(packer, Packer::max_size);
     let packer = arguments.max_entries.into_iter().fold(packer, Packer::max_entries);
-    let packed = unless(&mut interrupted, async { Ok(packer.pack(&arguments.workdir).await) }).await??;
-    packed.report().iter().for_each(output::note);
-    let Some(upload) = packed.upload() else {
+    let packer = data_dir().into_iter().fold(packer, Packer::data_dir);
+    crate::out::check(&arguments.out)?;
+    let packed = unless(&mut interrupted, async { Ok(packed(packer, &arguments).await) }).await??;
+    let Some(upload) = packed else {
         output::note(format_args!("no downloaded modules to pack in {:?}; nothing was written", arguments.workdir));
         return Ok(());
     };
@@ -59,8 +72,25 @@ pub async fn pack(arguments: PackArguments, mut interrupted: impl Future + Unpin
     Ok(output::digest_line(file.digest(), &arguments.out)?)
 }
 
+async fn packed(packer: Packer, arguments: &PackArguments) -> Result<Option<Upload>, BoxError> {
+    if arguments.template {
+        let template = packer.pack_template(&arguments.workdir).await?;
+        template.report().iter().for_each(output::note);
+        return Ok(Some(Upload::from_bytes(template.to_bytes()).await?));
+    }
+    let packed = packer.pack(&arguments.workdir).await?;
+    packed.report().iter().for_each(output::note);
+    Ok(packed.upload().cloned())
+}
+
+/// To Terraform, an empty value is none.
+fn data_dir() -> Option<OsString> {
+    std::env::var_os("TF_DATA_DIR").filter(|folder| !folder.is_empty())
+}
+
 pub async fn unpack(arguments: UnpackArguments, interrupted: impl Future) -> Exit {
-    let unpacker = Unpacker::new().cancel_on(interrupted);
+    let unpacker = Unpacker::new().template(arguments.template).cancel_on(interrupted);
+    let unpacker = data_dir().into_iter().fold(unpacker, Unpacker::data_dir);
     let unpacker = arguments.expect.into_iter().fold(unpacker, Unpacker::expected_digest);
     let unpacker = arguments.max_size.into_iter().fold(unpacker, Unpacker::max_size);
     let unpacker = arguments.max_entries.into_iter().fold(unpacker, Unpacker::max_entries);
@@ -69,7 +99,8 @@ pub async fn unpack(arguments: UnpackArguments, interrupted: impl Future) -> Exi
         true => unpacker.reader(tokio::io::stdin(), &arguments.workdir).await?,
         false => unpacker.file(&arguments.archive, &arguments.workdir).await?,
     };
-    if !unpacked.replaced_modules() {
+    unpacked.report().iter().for_each(output::note);
+    if !arguments.template && !unpacked.replaced_modules() {
         output::note("the archive has no modules; .terraform/modules was left alone");
     }
     Ok(())

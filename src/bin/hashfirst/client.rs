@@ -7,7 +7,8 @@ use hashfirst::{DataUpload, Digest, Limits, resumable::Outcome};
 
 use crate::{
     Exit,
-    address::{self, Address, Connection},
+    address::{Address, Connection},
+    digest,
     one_way::Patience,
     output, pace, size,
 };
@@ -27,7 +28,7 @@ pub struct Client {
     #[arg(long)]
     pub delta: bool,
     /// Like --delta, with this payload as the base: one in the server's store for a push, and OUT or one in --cache for a pull
-    #[arg(long, value_name = "DIGEST")]
+    #[arg(long, value_name = "DIGEST", value_parser = digest::parse)]
     pub base: Option<Digest>,
     /// Move no more than this many bytes a second
     #[arg(long, value_name = "BYTES_PER_SECOND", value_parser = parse_rate)]
@@ -51,7 +52,7 @@ impl Client {
     pub async fn connect(&self, address: Option<&Address>, limits: &Limits) -> io::Result<Connection> {
         let connection = match (address, &self.exec) {
             (Some(address), _) => address.connect(limits).await?,
-            (None, Some(script)) => address::exec(script, limits)?,
+            (None, Some(script)) => crate::exec::exec(script, limits)?,
             (None, None) => return Err(io::Error::other("the cache lacks it, and there is no --from or --exec")),
         };
         Ok(self.limit_rate.into_iter().fold(connection, pace::limit))
@@ -72,7 +73,7 @@ impl Client {
             "bytes_transferred": transfer.map_or(0, |outcome| outcome.bytes_transferred()),
         });
         source.into_iter().for_each(|source| object["source"] = source.into());
-        Ok(output::line(object)?)
+        Ok(output::result(path, format!("{object}\n").as_bytes())?)
     }
 }
 

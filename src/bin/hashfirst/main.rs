@@ -2,10 +2,14 @@
 
 mod address;
 mod archive;
+mod banner;
 mod client;
+mod digest;
+mod exec;
 mod kept;
 mod listener;
 mod one_way;
+mod out;
 mod output;
 mod pace;
 mod pull;
@@ -40,9 +44,9 @@ enum Command {
     Send(one_way::SendArguments),
     /// Read frames from stdin into a file, and print its digest
     Receive(one_way::ReceiveArguments),
-    /// Pack a Terraform directory's downloaded modules into a tar, and print its digest
+    /// Pack a Terraform directory's downloaded modules, or its template, into a tar, and print its digest
     Pack(archive::PackArguments),
-    /// Unpack a module archive into a Terraform directory
+    /// Unpack modules or a template into a Terraform directory
     Unpack(archive::UnpackArguments),
     /// Answer push and pull from a store
     Serve(serve::ServeArguments),

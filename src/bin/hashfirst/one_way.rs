@@ -31,13 +31,13 @@ pub struct SendArguments {
 #[derive(Args)]
 pub struct ReceiveArguments {
     /// The file to write; it appears only once it is verified
-    #[arg(value_parser = out_parser())]
+    #[arg(value_parser = crate::out::parser())]
     out: PathBuf,
     /// Accept exactly what Coder accepts
     #[arg(long)]
     coder: bool,
     /// Refuse any payload but this one
-    #[arg(long, value_name = "DIGEST")]
+    #[arg(long, value_name = "DIGEST", value_parser = crate::digest::parse)]
     expect: Option<Digest>,
     #[command(flatten)]
     sizes: Sizes,
@@ -66,14 +66,6 @@ pub struct Patience {
     /// Give up when a piece takes longer than this
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "60s")]
     pub stall_timeout: Duration,
-}
-
-/// Refuses `-`, which would otherwise quietly become a file of that name.
-pub fn out_parser() -> impl clap::builder::TypedValueParser<Value = PathBuf> {
-    clap::builder::TypedValueParser::try_map(clap::builder::PathBufValueParser::new(), |path| match path.to_str() {
-        Some("-") => Err("the result cannot go to stdout, where it would be seen before it is verified"),
-        _ => Ok(path),
-    })
 }
 
 pub async fn open(options: UploadOptions, file: &Path) -> Result<Upload, Error> {

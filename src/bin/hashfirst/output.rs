@@ -60,7 +60,12 @@ pub fn digest_line(digest: Digest, path: &Path) -> io::Result<()> {
         }
     }
     let mark = if escaped == name { "" } else { "\\" };
-    io::stdout().write_all(&[format!("{mark}{digest}  ").as_bytes(), &escaped, b"\n"].concat())
+    result(path, &[format!("{mark}{digest}  ").as_bytes(), &escaped, b"\n"].concat())
+}
+
+/// What there is to say about `path` goes to stdout, unless the payload itself has gone there.
+pub fn result(path: &Path, text: &[u8]) -> io::Result<()> {
+    if crate::system::is_stdout(path) { io::stderr().write_all(text) } else { io::stdout().write_all(text) }
 }
 
 /// Draws a bar on stderr, if that is a terminal, until the callback is dropped.

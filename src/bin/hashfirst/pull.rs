@@ -14,7 +14,7 @@ use crate::{
     Exit,
     address::Address,
     client::{Client, Figures},
-    one_way::{Sizes, out_parser},
+    one_way::Sizes,
     output, pace, size, unless,
 };
 
@@ -23,9 +23,10 @@ use crate::{
 #[command(group(ArgGroup::new("origin").required(true).multiple(true).args(["from", "exec", "cache"])))]
 pub struct PullArguments {
     /// The SHA-256 of the payload
+    #[arg(value_parser = crate::digest::parse)]
     digest: Digest,
     /// The file to write; it appears only once it is verified
-    #[arg(value_parser = out_parser())]
+    #[arg(value_parser = crate::out::parser())]
     out: PathBuf,
     /// The server: unix:PATH or HOST:PORT
     #[arg(long, value_name = "ADDR")]
@@ -55,6 +56,7 @@ pub async fn pull(arguments: PullArguments, mut interrupted: impl Future + Unpin
             Some("out"),
         );
     }
+    crate::out::check(out)?;
     let older = older.filter(|older| client.base.map_or(client.delta, |base| base == older.digest()));
     if let Some(cache) = &arguments.cache {
         let (figures, source) = through_cache(&arguments, cache, older, interrupted).await?;
@@ -68,7 +70,7 @@ pub async fn pull(arguments: PullArguments, mut interrupted: impl Future + Unpin
 
 /// The file that is there now, if it is a regular one and can be read.
 async fn hashed(out: &Path) -> Option<Upload> {
-    if out.is_file() { Upload::from_file(out).await.ok() } else { None }
+    if out.is_file() && !crate::out::is_descriptor(out) { Upload::from_file(out).await.ok() } else { None }
 }
 
 async fn through_cache(

@@ -61,6 +61,7 @@ pub enum StoreCommand {
     /// Remove payloads
     Remove {
         #[arg(required = true, value_name = "DIGEST")]
+        #[arg(value_parser = crate::digest::parse)]
         digests: Vec<Digest>,
         #[command(flatten)]
         location: Location,

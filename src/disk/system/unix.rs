@@ -1,7 +1,11 @@
 use std::{
+    cell::LazyCell,
     fs::{File, Metadata, Permissions, TryLockError},
     io,
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::{
+        fd::AsFd,
+        unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown},
+    },
     path::Path,
     sync::Arc,
     time::SystemTime,
@@ -21,16 +25,22 @@ pub(crate) fn write_all_at(file: &File, data: &[u8], offset: u64) -> io::Result<
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Access {
     mode: u32,
+    owner: Option<(u32, u32)>,
 }
 
 impl Access {
+    pub(crate) const PRIVATE: Self = Self { mode: 0o600, owner: None };
+
     pub(crate) fn of(found: &Metadata) -> Self {
-        Self { mode: found.mode() & 0o777 }
+        Self { mode: found.mode() & 0o777, owner: Some((found.uid(), found.gid())) }
     }
 
-    /// Best effort: some file systems have no modes.
+    /// Best effort: some file systems have no modes, and only root may give a file away.
     pub(crate) fn apply(self, file: &File) {
         let _ = file.set_permissions(Permissions::from_mode(self.mode));
+        if let Some((user, group)) = self.owner {
+            let _ = fchown(file, Some(user), Some(group)).or_else(|_| fchown(file, None, Some(group)));
+        }
     }
 }
 
@@ -88,9 +98,32 @@ pub(crate) fn is_removed(file: &File, _path: &Path) -> io::Result<bool> {
     Ok(file.metadata()?.nlink() == 0)
 }
 
-/// Whether only this user can have the file open for writing, as far as the system tells.
-pub(crate) fn is_ours(found: &Metadata) -> bool {
-    found.nlink() == 1 && found.uid() == user()
+/// Tells whether only this user can have a file in `folder` open for writing, as far as the system knows.
+pub(crate) fn ownership(folder: &Path) -> impl Fn(&Metadata) -> bool {
+    let shown = LazyCell::new(|| shown_user(folder));
+    move |found| found.nlink() == 1 && (found.uid() == user() || Some(found.uid()) == *shown)
+}
+
+/// The owner that our own files have in `folder`. Some mounts show one foreign owner on every file.
+fn shown_user(folder: &Path) -> Option<u32> {
+    Some(tempfile::tempfile_in(folder).and_then(|file| file.metadata()).ok()?.uid())
+}
+
+/// Opens a name in the descriptor folder, to write on where it stands.
+pub(crate) fn open_descriptor(path: &Path) -> io::Result<File> {
+    // Opening these two anew would lose their position, and fail for a socket.
+    match path.file_name().and_then(|name| name.to_str()) {
+        Some("1") => Ok(io::stdout().as_fd().try_clone_to_owned()?.into()),
+        Some("2") => Ok(io::stderr().as_fd().try_clone_to_owned()?.into()),
+        _ => File::options().append(true).open(path),
+    }
+}
+
+pub(crate) fn is_descriptor_folder(folder: &Path) -> bool {
+    let canonical = |path: &Path| std::fs::canonicalize(path).ok();
+    canonical(folder).is_some_and(|folder| {
+        ["/dev/fd", "/proc/self/fd"].iter().any(|ours| canonical(Path::new(ours)).as_ref() == Some(&folder))
+    })
 }
 
 /// Tells one file from another that takes its name.
@@ -151,7 +184,9 @@ pub(crate) fn user() -> u32 {
 #[cfg(feature = "s3")]
 pub(crate) fn create_private_folder(folder: &Path) -> io::Result<bool> {
     std::os::unix::fs::DirBuilderExt::mode(std::fs::DirBuilder::new().recursive(true), 0o700).create(folder)?;
-    folder.symlink_metadata().map(|found| found.is_dir() && found.uid() == user())
+    folder.symlink_metadata().map(|found| {
+        found.is_dir() && (found.uid() == user() || Some(found.uid()) == shown_user(crate::disk::folder_of(folder)))
+    })
 }
 
 /// The names and modes of a tree that is packed or unpacked.
@@ -159,7 +194,7 @@ pub(crate) fn create_private_folder(folder: &Path) -> io::Result<bool> {
 pub(crate) mod tree {
     use std::{borrow::Cow, ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path};
 
-    use cap_std::fs::{DirBuilder, DirBuilderExt, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+    use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
     use rustix::{fs::OFlags, io::Errno};
 
     /// The path as an archive spells it, with slashes.
@@ -182,13 +217,14 @@ pub(crate) mod tree {
     }
 
     pub(crate) fn creating(executable: bool) -> OpenOptions {
-        OpenOptions::new().write(true).create_new(true).mode(if executable { 0o755 } else { 0o644 }).clone()
+        OpenOptions::new().write(true).create_new(true).mode(if executable { 0o777 } else { 0o666 }).clone()
     }
 
-    pub(crate) fn folder_builder() -> DirBuilder {
-        let mut builder = DirBuilder::new();
-        builder.mode(0o755);
-        builder
+    /// Lets the owner change a folder. Best effort.
+    pub(crate) fn make_writable(dir: &Dir, folder: &Path) {
+        if let Some(found) = dir.symlink_metadata(folder).ok().filter(|found| found.mode() & 0o700 != 0o700) {
+            let _ = dir.set_permissions(folder, Permissions::from_mode(found.mode() | 0o700));
+        }
     }
 
     pub(crate) fn is_link_loop(error: &io::Error) -> bool {

@@ -45,6 +45,8 @@ pub(crate) fn write_all_at(file: &File, mut data: &[u8], mut offset: u64) -> io:
 pub(crate) struct Access;
 
 impl Access {
+    pub(crate) const PRIVATE: Self = Self;
+
     pub(crate) fn of(_: &Metadata) -> Self {
         Self
     }
@@ -120,8 +122,16 @@ pub(crate) fn is_removed(_: &File, path: &Path) -> io::Result<bool> {
 }
 
 /// Whoever owns it, nobody else can write to a file while it is held.
-pub(crate) fn is_ours(_: &Metadata) -> bool {
-    true
+pub(crate) fn ownership(_: &Path) -> impl Fn(&Metadata) -> bool {
+    |_| true
+}
+
+pub(crate) fn open_descriptor(_: &Path) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn is_descriptor_folder(_: &Path) -> bool {
+    false
 }
 
 pub(crate) fn identity(file: &File) -> io::Result<(u64, u64)> {
@@ -174,7 +184,7 @@ pub(crate) fn create_private_folder(folder: &Path) -> io::Result<bool> {
 pub(crate) mod tree {
     use std::{borrow::Cow, ffi::OsStr, io, path::Path};
 
-    use cap_std::fs::{DirBuilder, Metadata, OpenOptions};
+    use cap_std::fs::{Dir, Metadata, OpenOptions};
 
     const ERROR_CANT_RESOLVE_FILENAME: i32 = 1921;
 
@@ -208,9 +218,8 @@ pub(crate) mod tree {
         OpenOptions::new().write(true).create_new(true).clone()
     }
 
-    pub(crate) fn folder_builder() -> DirBuilder {
-        DirBuilder::new()
-    }
+    /// The read-only attribute does not protect a folder's content.
+    pub(crate) fn make_writable(_: &Dir, _: &Path) {}
 
     pub(crate) fn is_link_loop(error: &io::Error) -> bool {
         error.raw_os_error() == Some(ERROR_CANT_RESOLVE_FILENAME)

@@ -1,13 +1,14 @@
 use std::{
     fs::{self, File},
     io,
+    io::IsTerminal,
     os::{fd::AsFd, unix::fs::FileTypeExt},
     path::{Path, PathBuf},
 };
 
 use rustix::{
     event::{PollFd, PollFlags},
-    fs::Mode,
+    fs::{Mode, Stat, fstat, stat},
     process::{Resource, Rlimit, getrlimit, setrlimit, umask},
 };
 use tokio::{
@@ -16,23 +17,34 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-/// Completes at Ctrl-C or SIGTERM, which are caught from now on.
+/// Completes at Ctrl-C, SIGTERM or SIGHUP, which are caught from now on.
 pub fn interrupted() -> io::Result<impl Future<Output = ()> + Unpin + Send> {
     let mut signals = Vec::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+    for kind in
+        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(heeds_hangup().then(SignalKind::hangup))
+    {
         let mut signal = signal(kind)?;
         signals.push(Box::pin(async move { signal.recv().await }));
     }
     Ok(futures::FutureExt::map(futures::future::select_all(signals), drop))
 }
 
+/// Catching SIGHUP would undo `nohup`. Where the system does not tell, that shows by having taken away the terminal.
+fn heeds_hangup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.map_or_else(|| io::stderr().is_terminal(), |signals| signals & 1 == 0)
+}
+
+/// Whether `path` is a link to this process's stdout, as `/dev/stdout` is.
+pub fn is_stdout(path: &Path) -> bool {
+    let identity = |found: Stat| (found.st_dev, found.st_ino);
+    (path.is_symlink() || path.starts_with("/dev/fd"))
+        && stat(path).is_ok_and(|found| Ok(identity(found)) == fstat(io::stdout()).map(identity))
+}
+
 /// The user's shell, about to run `script`.
 pub fn shell(script: &str) -> Command {
-    // Some shells fork even for one command, which would then outlive the kill. A process group
-    // would catch that too, but would keep ssh from asking at the terminal.
-    let is_one_command = !script.contains([';', '&', '|', '(', '\n'])
-        && script.split_whitespace().next().is_some_and(|first| first != "exec" && !first.contains('='));
-    let script = if is_one_command { &format!("exec {script}") } else { script };
     let mut command = Command::new("sh");
     command.args(["-c", script]);
     command

@@ -17,6 +17,10 @@ pub fn interrupted() -> io::Result<impl Future<Output = ()> + Unpin + Send> {
     }))
 }
 
+pub fn is_stdout(_: &Path) -> bool {
+    false
+}
+
 pub fn shell(script: &str) -> Command {
     let mut command = Command::new("cmd");
     // With `/s`, cmd takes off the outer quotes and leaves the rest as it was typed.

@@ -8,7 +8,7 @@ use crate::archive::{MAX_DEPTH, MAX_NAME_LEN, shown};
 pub(super) const CODER_MAX_FILE_SIZE: u64 = 10 << 20;
 pub(super) const CODER_MAX_ARCHIVE_SIZE: u64 = 20 << 20;
 
-/// Something that was left out, or would suffer at Coder's end. It displays as one line of plain text.
+/// Something that was left out, or may suffer at the other end. It displays as one line of plain text.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Notice {
     path: PathBuf,
@@ -23,7 +23,7 @@ pub enum NoticeKind {
     DanglingLink,
     /// Left out: a link to itself, or to a folder that holds it.
     CyclicLink,
-    /// Left out: a link to somewhere outside `.terraform/modules`.
+    /// Left out: a link to somewhere outside the modules, or outside the template.
     OutsideLink,
     /// Left out: a link into a `.git` folder.
     GitLink,
@@ -31,8 +31,7 @@ pub enum NoticeKind {
     SpecialFile,
     /// Left out: a name of more than 2,048 bytes or 64 levels, which would not unpack.
     NameTooLong,
-    /// Left out: a `Dir` in the manifest that is absolute, climbs, or is otherwise neither a local
-    /// module nor a package.
+    /// Left out: a `Dir` in the manifest that is neither a local module nor in the modules folder.
     OutsideModule,
     /// Left out: a whole package, by [`Packer::leave_out_to_fit`](super::Packer::leave_out_to_fit).
     #[non_exhaustive]
@@ -52,6 +51,18 @@ pub enum NoticeKind {
         /// The archive's size.
         size: u64,
     },
+    /// Left out: a module that the manifest lists, but whose folder is gone. Terraform downloads it if it is called.
+    MissingModule,
+    /// A link to a folder elsewhere became a copy, from which `..` leads to another place.
+    MovedFolder,
+    /// Left out of a template: Terraform's data folder.
+    DataFolder,
+    /// Left out of a template: a name that begins with a dot.
+    DotFile,
+    /// Left out of a template: a name with `.tfstate` in it.
+    State,
+    /// Left out of a template: a file of variables that Terraform would load by itself.
+    AutomaticVariables,
 }
 
 impl Notice {
@@ -76,11 +87,19 @@ impl fmt::Display for Notice {
         match self.kind {
             NoticeKind::DanglingLink => f.write_str("left out, a link to nothing"),
             NoticeKind::CyclicLink => f.write_str("left out, a link that leads back to itself"),
-            NoticeKind::OutsideLink => f.write_str("left out, a link to outside .terraform/modules"),
+            NoticeKind::OutsideLink => f.write_str("left out, a link to somewhere outside"),
             NoticeKind::GitLink => f.write_str("left out, a link into a .git folder"),
             NoticeKind::SpecialFile => f.write_str("left out, neither a file nor a folder"),
             NoticeKind::NameTooLong => write!(f, "left out, a name over {MAX_NAME_LEN} bytes or {MAX_DEPTH} levels"),
             NoticeKind::OutsideModule => f.write_str("left out, listed in modules.json but not in .terraform/modules"),
+            NoticeKind::MissingModule => f.write_str("left out, listed in modules.json but gone"),
+            NoticeKind::MovedFolder => f.write_str(
+                "copied, a link to a folder elsewhere; a path that leaves it by `..` now ends in another place",
+            ),
+            NoticeKind::DataFolder => f.write_str("left out, Terraform's data folder"),
+            NoticeKind::DotFile => f.write_str("left out, its name begins with a dot"),
+            NoticeKind::State => f.write_str("left out, Terraform's state"),
+            NoticeKind::AutomaticVariables => f.write_str("left out, variables that Terraform would load by itself"),
             NoticeKind::DoesNotFit { size } => write!(f, "left out, its {size} bytes do not fit the size limit"),
             NoticeKind::FileTooLargeForCoder { size } => {
                 write!(f, "packed, but Coder extracts only {CODER_MAX_FILE_SIZE} of its {size} bytes")

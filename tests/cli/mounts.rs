@@ -1,0 +1,95 @@
+//! Containers' layers, volumes and network mounts.
+
+use super::{situations::OLD_AND_NEW, *};
+use crate::cache::{jobs, stored, write_inputs};
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn modules_in_a_lower_layer_or_on_a_mount_point_are_replaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Mount::new(folder.path(), "-t tmpfs none", "disk");
+    succeeds(shell(&disk.0, &format!("{OLD_AND_NEW}; mkdir upper scratch")));
+    let _image = Mount::new(
+        &disk.0,
+        "-t overlay -o lowerdir=work,upperdir=upper,workdir=scratch,redirect_dir=off none",
+        "image",
+    );
+    let _volume = Mount::new(&disk.0, "-t tmpfs none", "volume/.terraform/modules");
+    succeeds(shell(
+        &disk.0,
+        "set -e; cp -r work/.terraform volume; for to in image volume; do hashfirst unpack modules.tar $to; diff -r src $to; done",
+    ));
+}
+
+#[test]
+#[ignore = "needs the right to mount, and bindfs"]
+fn a_partial_resumes_and_counts_where_every_file_shows_one_foreign_owner_and_only_there() {
+    let (folder, digest) = folder_with_input(1);
+    let folder = folder.path();
+    fs::create_dir(folder.join("disk")).unwrap();
+    let _share = Mount::new(folder, "-t fuse.bindfs -o force-user=4321 disk", "share");
+    let partial = format!(".hashfirst-{digest}-{SIZE}-1-1.partial");
+    let server = "--exec 'hashfirst serve --stdio --store store'";
+    succeeds(shell(folder, &format!("hashfirst push in {server}")));
+    for (place, resumed_from) in [("disk", 0), ("share", MIB)] {
+        let script = format!(
+            "rm -f disk/out; head -c {MIB} in >disk/{partial}; chown 4321 disk/{partial}; hashfirst pull {digest} {place}/out --json {server}"
+        );
+        assert_eq!(report(shell(folder, &script))["resumed_from"], resumed_from, "{place}");
+    }
+    let script = format!(
+        "mkdir -p share/s/v1/partials; cp in share/s/v1/partials/{partial}; echo x | hashfirst push - --exec 'hashfirst serve --stdio --store share/s --partial-expiry 0s --quota 1m' >/dev/null; ls -A share/s/v1/partials"
+    );
+    assert_eq!(succeeds(shell(folder, &script)), "");
+}
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn a_read_only_store_is_listed_checked_and_pulled_from() {
+    let (folder, digest) = folder_with_input(1);
+    let folder = folder.path();
+    succeeds(shell(
+        folder,
+        "hashfirst push in --exec 'hashfirst serve --stdio --store store' && rm -r store/v1/partials",
+    ));
+    let _mount = Mount::new(folder, "-o bind,ro store", "ro");
+    let server = "--exec 'hashfirst serve --stdio --store ro 2>/dev/null'";
+    let script = format!(
+        "set -e; hashfirst store list --store ro; hashfirst store check --store ro; hashfirst pull {digest} out {server}; cmp in out"
+    );
+    assert!(succeeds(shell(folder, &script)).starts_with(&digest.to_string()));
+    fails(shell(folder, &format!("echo new | hashfirst push - {server}")), "read-only");
+    fails(shell(folder, &format!("hashfirst pull {digest} ro/out --exec 'touch connected'")), "read-only");
+    assert!(!folder.join("connected").exists());
+}
+
+#[test]
+#[ignore = "needs the right to mount"]
+fn what_fits_a_small_disk_arrives_and_the_rest_leaves_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, digests) = (folder.path(), write_inputs(folder.path(), 6, 4 * MIB));
+    let _disk = Mount::new(folder, "-t tmpfs -o size=17m none", "disk");
+    let _server = serve(&mut hashfirst(folder, "serve --store disk/st --listen unix:socket"));
+    let outputs = jobs(folder, (0..6).map(|seed| format!("push {seed} --to unix:socket --limit-rate 8m")));
+    let arrived = outputs.iter().position(|output| output.status.success()).unwrap();
+    outputs.into_iter().filter(|output| !output.status.success()).for_each(|output| fails(output, "no space"));
+    assert_eq!((stored(folder, "disk/st"), names(folder.join("disk/st/v1/partials")).len()), (4, 0));
+    fails(shell(folder, &format!("hashfirst pull {} disk/out --from unix:socket", digests[arrived])), "no space");
+    assert_eq!(names(folder.join("disk")), ["st"]);
+}
+
+/// A mount on a new folder below `folder`, until this is dropped.
+struct Mount(std::path::PathBuf);
+
+impl Mount {
+    fn new(folder: &Path, arguments: &str, point: &str) -> Self {
+        succeeds(shell(folder, &format!("mkdir -p {point} && mount {arguments} {point}")));
+        Self(folder.join(point))
+    }
+}
+
+impl Drop for Mount {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("-l").arg(&self.0).status();
+    }
+}
