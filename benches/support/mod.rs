@@ -6,6 +6,8 @@
 
 pub mod data;
 pub mod process;
+pub mod relay;
+pub mod releases;
 
 use std::{
     fs::File,

@@ -31,7 +31,7 @@ pub fn run(bench: &Bench) {
         };
         let mut cases = vec![
             Case::new("tar c into sha256sum", "", tar_c),
-            Case::new("pack, spooled", "target 1 × first, 64 MiB", || ours("archive/spool", workdir, workdir)),
+            Case::new("pack, spooled", "target 1 × first, 40 MiB", || ours("archive/spool", workdir, workdir)),
         ];
         if mib == 100 {
             cases.push(Case::new("pack, in memory", "target 1 × first", || ours("archive/pack", workdir, workdir)));
@@ -65,7 +65,7 @@ pub fn play(role: &str, arguments: &[String]) {
 }
 
 /// A working directory whose modules are crates from the registry, repeated if they are too few.
-fn tree(size: u64) -> TempDir {
+pub fn tree(size: u64) -> TempDir {
     let workdir = on_disk();
     fs::create_dir_all(workdir.path().join(".terraform/modules")).unwrap();
     let crates = children(&registry_sources()).into_iter().flat_map(|registry| children(&registry));

@@ -2,7 +2,11 @@
 
 #[cfg(feature = "archive")]
 mod archive;
+#[cfg(feature = "archive")]
+mod cache;
+mod channels;
 mod coder;
+mod delta;
 mod kernels;
 mod one_way;
 mod release;
@@ -27,6 +31,10 @@ const SECTIONS: &[Section] = &[
     Section { name: "coder", run: coder::run, play: coder::play },
     Section { name: "two-way", run: two_way::run, play: two_way::play },
     Section { name: "store", run: store::run, play: store::play },
+    Section { name: "channels", run: channels::run, play: channels::play },
+    Section { name: "delta", run: delta::run, play: |_, _| () },
+    #[cfg(feature = "archive")]
+    Section { name: "cache", run: cache::run, play: cache::play },
     #[cfg(feature = "archive")]
     Section { name: "archive", run: archive::run, play: archive::play },
 ];

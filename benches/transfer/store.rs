@@ -49,7 +49,7 @@ pub fn run(bench: &Bench) {
 }
 
 /// Written by the documented layout, since 100,000 syncs would take minutes.
-fn filled(count: u32) -> tempfile::TempDir {
+pub fn filled(count: u32) -> tempfile::TempDir {
     let folder = on_disk();
     for payload in (0..count).map(u32::to_be_bytes) {
         let name = Digest::of(&payload).to_string();

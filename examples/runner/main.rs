@@ -77,7 +77,7 @@ async fn run(Arguments { connect, workdir, modules, out }: Arguments) -> Result<
     let on_log = |log: Log| println!("{:>5} {log}", log.level());
     // The first Ctrl-C cancels gracefully. The second drops the future, which aborts.
     let done = tokio::select! {
-        done = session.init(init, on_log, ctrl_c()) => done?,
+        done = session.init_for_job(init, on_log, ctrl_c()) => done?,
         _ = async { ctrl_c().await.and(ctrl_c().await) } => return Err("interrupted".into()),
     };
     if let Some(error) = done.error() {

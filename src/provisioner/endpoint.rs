@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::{Sink, Stream, TryStreamExt, future::Either, stream::BoxStream};
 use tokio::time::timeout;
 
-use super::Error;
+use super::{Error, InitStep};
 use crate::{
     error::BoxError,
     protocol::Frame,
@@ -29,6 +29,8 @@ pub(super) struct Endpoint<Si, St> {
     outgoing: Option<Outgoing>,
     watchdog: Watchdog,
     ended: bool,
+    /// What is on its way out, or else that this end only receives.
+    pub(super) step: InitStep,
 }
 
 /// An upload with frames still to be queued.
@@ -46,7 +48,13 @@ where
     E: Into<BoxError>,
 {
     pub(super) fn new(sink: Si, stream: St, stall_timeout: Duration) -> Self {
-        Self { duplex: Duplex::new(sink, stream), outgoing: None, watchdog: Watchdog::new(stall_timeout), ended: false }
+        Self {
+            duplex: Duplex::new(sink, stream),
+            outgoing: None,
+            watchdog: Watchdog::new(stall_timeout),
+            ended: false,
+            step: InitStep::Receiving,
+        }
     }
 
     pub(super) fn set_stall_timeout(&mut self, timeout: Duration) {
@@ -54,6 +62,7 @@ where
     }
 
     pub(super) fn queue(&mut self, message: Bytes) {
+        self.step = InitStep::SendingRequest;
         self.duplex.queue(message);
         self.watchdog.reset();
     }
@@ -88,6 +97,7 @@ where
         loop {
             if self.is_idle() {
                 self.watchdog.stop();
+                self.step = InitStep::Receiving;
             }
             let outgoing = self.outgoing.as_mut().filter(|_| self.duplex.is_drained());
             let frame = async {
@@ -131,8 +141,17 @@ where
 
     fn forward(&mut self, frame: Result<Frame, crate::Error>) -> Option<Event> {
         let mut outgoing = self.outgoing.take()?;
+        self.step = outgoing
+            .upload
+            .header()
+            .pieces()
+            .checked_sub(outgoing.left)
+            .map_or(InitStep::SendingHeader, InitStep::SendingPiece);
         match frame {
-            Ok(frame) => self.queue((outgoing.wrap)(frame)),
+            Ok(frame) => {
+                self.duplex.queue((outgoing.wrap)(frame));
+                self.watchdog.reset();
+            }
             Err(error) => {
                 let failure = outgoing.upload.failure(&error);
                 return Some(Event::SourceFailed(error, failure));
@@ -165,7 +184,9 @@ where
 
     /// Tells the peer why this side gives up, if it listens soon.
     pub(super) async fn farewell(&mut self, message: Bytes) {
+        let step = self.step;
         self.queue(message);
         let _ = timeout(FAREWELL_TIMEOUT, self.flush()).await;
+        self.step = step;
     }
 }

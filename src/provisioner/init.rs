@@ -43,6 +43,14 @@ impl Init {
         self.path = Some(path.into());
         self
     }
+
+    pub(super) fn to_wire(&self) -> wire::InitRequest {
+        wire::InitRequest {
+            template_source_archive: self.template.clone(),
+            omit_module_files: self.omit_module_files,
+            initial_module_tar_hash: self.modules.as_ref().map(|upload| upload.digest().to_wire()).unwrap_or_default(),
+        }
+    }
 }
 
 impl fmt::Debug for Init {

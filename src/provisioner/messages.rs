@@ -1,12 +1,8 @@
 //! The small values of a session.
 
-use std::{
-    fmt,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::wire;
-use crate::protocol::printable;
+use super::{LogLevel, log::LEVEL_NAMES, wire};
 
 /// What a runner says first in a session.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,7 +36,7 @@ impl Config {
     /// The lowest level that the runner wants. A missing or unknown name means `TRACE`.
     pub fn log_level(&self) -> LogLevel {
         let known = LEVEL_NAMES.iter().position(|name| name.eq_ignore_ascii_case(&self.0.provisioner_log_level));
-        LogLevel(known.unwrap_or(0) as i32)
+        LogLevel::from(known.unwrap_or(0) as i32)
     }
 
     /// The template's id.
@@ -51,68 +47,6 @@ impl Config {
     /// The id of the template's version.
     pub fn template_version_id(&self) -> Option<&str> {
         self.0.template_version_id.as_deref()
-    }
-}
-
-/// How much a log matters. Unknown numbers pass through.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct LogLevel(i32);
-
-const LEVEL_NAMES: [&str; 5] = ["TRACE", "DEBUG", "INFO", "WARN", "ERROR"];
-
-impl LogLevel {
-    /// Every detail.
-    pub const TRACE: Self = Self(0);
-    /// For finding a fault.
-    pub const DEBUG: Self = Self(1);
-    /// Ordinary output.
-    pub const INFO: Self = Self(2);
-    /// Something may be wrong.
-    pub const WARN: Self = Self(3);
-    /// Something failed.
-    pub const ERROR: Self = Self(4);
-}
-
-impl From<i32> for LogLevel {
-    fn from(number: i32) -> Self {
-        Self(number)
-    }
-}
-
-impl From<LogLevel> for i32 {
-    fn from(level: LogLevel) -> Self {
-        level.0
-    }
-}
-
-impl fmt::Display for LogLevel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match usize::try_from(self.0).ok().and_then(|index| LEVEL_NAMES.get(index)) {
-            Some(name) => f.pad(name),
-            None => self.0.fmt(f),
-        }
-    }
-}
-
-/// One line of a provisioner's output. It displays as its text, made [`printable`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Log(pub(super) wire::Log);
-
-impl Log {
-    /// How much it matters.
-    pub fn level(&self) -> LogLevel {
-        LogLevel(self.0.level)
-    }
-
-    /// The text as the provisioner sent it, terminal escapes included.
-    pub fn output(&self) -> &str {
-        &self.0.output
-    }
-}
-
-impl fmt::Display for Log {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        printable(self.output()).fmt(f)
     }
 }
 

@@ -3,7 +3,7 @@
 //! | You are | Use |
 //! | --- | --- |
 //! | A runner, which drives a provisioner | [`Session`] |
-//! | A provisioner | [`Provisioner`] and [`Server`]; [`metadata`] for its resources |
+//! | A provisioner | [`Provisioner`] and [`Server`]; [`metadata`] for its resources; [`TestJob`] for its tests |
 //! | A daemon that moves files to and from coderd, or coderd's side of that | [`Files`] |
 //!
 //! Sessions run over any sink and stream of byte messages, or over [`drpc`] on any byte stream.
@@ -40,14 +40,18 @@
 pub mod drpc;
 mod endpoint;
 mod error;
+mod exchange;
 mod files;
 mod init;
 mod job;
+mod log;
 mod messages;
 pub mod metadata;
 mod modules;
 mod runner;
 mod server;
+mod step;
+mod testing;
 mod wire;
 #[cfg(feature = "yamux")]
 pub mod yamux;
@@ -61,10 +65,13 @@ pub use error::Error;
 pub use files::Files;
 pub use init::{Init, InitComplete, InitRequest, InitResult};
 pub use job::{Job, Provisioner};
-pub use messages::{Config, Log, LogLevel, Module, Stage, Timing, TimingState};
+pub use log::{Log, LogLevel, LogSource};
+pub use messages::{Config, Module, Stage, Timing, TimingState};
 pub use modules::Modules;
 pub use runner::Session;
 pub use server::Server;
+pub use step::{InitError, InitStep};
+pub use testing::TestJob;
 
 /// The largest message that Coder reads, inclusive: 4 MiB.
 pub const MAX_MESSAGE_SIZE: usize = 4 << 20;

@@ -1,34 +1,31 @@
 //! The runner's side of a session.
 
-use std::{
-    fmt,
-    pin::{Pin, pin},
-    time::Duration,
-};
+use std::{fmt, pin::pin, time::Duration};
 
 use bytes::Bytes;
 use futures::{Sink, Stream};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tracing::{
+    Instrument,
+    field::{Empty, display},
+};
 
 use super::{
-    CANCEL_TIMEOUT, Config, Error, Init, InitComplete, Log, Modules, drpc,
-    endpoint::{Endpoint, Event},
-    modules, wire,
-    wire::{Answer, Ask},
+    CANCEL_TIMEOUT, Config, Error, Init, InitComplete, InitError, InitStep, Log, Modules, drpc,
+    endpoint::Endpoint,
+    exchange::{Exchange, settle},
+    log::INIT_STAGE,
+    modules,
+    wire::Ask,
 };
-use crate::{
-    error::BoxError,
-    protocol::{ChunkPiece, DataUpload, Frame, UploadType},
-    receive::Intake,
-    runtime::{STALL_TIMEOUT, Watchdog},
-    upload::Upload,
-};
+use crate::{error::BoxError, runtime::STALL_TIMEOUT, upload::Upload};
 
 /// A runner's session with a provisioner: init, then any of parse, plan, apply and graph.
 ///
 /// Each exchange passes the provisioner's logs to `on_log` in order. When `canceled` completes, one
 /// `Cancel` is sent, after the last piece of an upload since Coder takes it no earlier, and the
-/// exchange goes on until the provisioner completes.
+/// exchange goes on until the provisioner completes. It runs in a `tracing` span, `init` or `request`,
+/// of which the logs are also events.
 ///
 /// # Cancel safety
 ///
@@ -115,25 +112,66 @@ where
         on_log: impl FnMut(Log),
         canceled: impl Future,
     ) -> Result<InitComplete, Error> {
-        let Init { template, modules: upload, omit_module_files: omit, path } = init;
-        let upload = upload.as_ref().map(|upload| modules::for_coder(upload, self.send_checkpoints)).transpose()?;
-        let request = Ask::Init(wire::InitRequest {
-            template_source_archive: template,
-            omit_module_files: omit,
-            initial_module_tar_hash: upload.as_ref().map(|upload| upload.digest().to_wire()).unwrap_or_default(),
-        });
-        Error::check_size("the init request", request.encoded_len() as u64)?;
+        Ok(self.init_for_job(init, on_log, canceled).await?)
+    }
 
-        let endpoint = self.endpoint.take().ok_or(Error::Aborted)?;
-        let mut intake = match modules::intake(path.as_deref().filter(|_| !omit), self.stall_timeout, None).await {
+    /// Like [`init`](Self::init), with an error that names the step and reads as a failed job's message.
+    ///
+    /// # Errors
+    ///
+    /// Those of `init`.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future aborts the session.
+    pub async fn init_for_job(
+        &mut self,
+        init: Init,
+        on_log: impl FnMut(Log),
+        canceled: impl Future,
+    ) -> Result<InitComplete, InitError> {
+        let span = tracing::info_span!(
+            "init",
+            template_size = init.template.len(),
+            sent_size = init.modules.as_ref().map(Upload::size),
+            sent_digest = init.modules.as_ref().map(|upload| display(upload.digest())),
+            received_size = Empty,
+            received_digest = Empty,
+        );
+        let done = self.run_init(init, on_log, canceled).instrument(span.clone()).await?;
+        if let Some(received) = done.modules().upload() {
+            span.record("received_size", received.size()).record("received_digest", display(received.digest()));
+        }
+        Ok(done)
+    }
+
+    async fn run_init(
+        &mut self,
+        init: Init,
+        on_log: impl FnMut(Log),
+        canceled: impl Future,
+    ) -> Result<InitComplete, InitError> {
+        let (preparing, omit) = (InitError::at(InitStep::Preparing), init.omit_module_files);
+        let upload = init
+            .modules
+            .as_ref()
+            .map(|upload| modules::for_coder(upload, self.send_checkpoints))
+            .transpose()
+            .map_err(&preparing)?;
+        let request = Ask::Init(init.to_wire());
+        Error::check_size("the init request", request.encoded_len() as u64).map_err(&preparing)?;
+
+        let endpoint = self.endpoint.take().ok_or(Error::Aborted).map_err(&preparing)?;
+        let mut intake = match modules::intake(init.path.as_deref().filter(|_| !omit), self.stall_timeout, None).await {
             Ok(intake) => intake,
             Err(error) => {
                 self.endpoint = Some(endpoint);
-                return Err(error);
+                return Err(preparing(error));
             }
         };
         let canceled = pin!(canceled);
         let mut exchange = Exchange::start(endpoint, request.into_bytes(), on_log, canceled, self.cancel_timeout);
+        exchange.stage = INIT_STAGE;
         if let Some(upload) = upload {
             exchange.endpoint.start_upload(upload, Ask::wrap);
         }
@@ -149,7 +187,7 @@ where
             Ok(modules) => modules,
             // The provisioner's own error explains more than the pieces that it left unsent.
             Err(_) if !complete.error.is_empty() => Modules::None,
-            Err(error) => return Err(error),
+            Err(error) => return Err(InitError::of_modules(error)),
         };
         // After half an upload, the two sides no longer agree on what comes next.
         self.endpoint = Some(exchange.endpoint).filter(|endpoint| !endpoint.is_uploading());
@@ -180,8 +218,11 @@ where
 
         let endpoint = self.endpoint.take().ok_or(Error::Aborted)?;
         let canceled = pin!(canceled);
+        let span =
+            tracing::info_span!("request", stage = ask.name(), request_size = request.len(), response_size = Empty);
         let mut exchange = Exchange::start(endpoint, request, on_log, canceled, self.cancel_timeout);
-        let (answer, response) = exchange.next().await?;
+        let (answer, response) = exchange.next().instrument(span.clone()).await?;
+        span.record("response_size", response.len());
         if answer.stage() != Some(stage) {
             return Err(Error::unexpected(stage.completion(), answer.name()));
         }
@@ -213,137 +254,4 @@ impl<Si, St> fmt::Debug for Session<Si, St> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("aborted", &self.endpoint.is_none()).finish_non_exhaustive()
     }
-}
-
-/// The log-and-cancel loop of one request.
-struct Exchange<'a, Si, St, L, C> {
-    endpoint: Endpoint<Si, St>,
-    on_log: L,
-    canceled: Pin<&'a mut C>,
-    cancel: Cancel,
-    cancel_timeout: Duration,
-    deadline: Watchdog,
-}
-
-#[derive(PartialEq)]
-enum Cancel {
-    Unwanted,
-    Due,
-    Sent,
-}
-
-impl<'a, Si, St, E, L, C> Exchange<'a, Si, St, L, C>
-where
-    Si: Sink<Bytes, Error: Into<BoxError>>,
-    St: Stream<Item = Result<Bytes, E>>,
-    E: Into<BoxError>,
-    L: FnMut(Log),
-    C: Future,
-{
-    fn start(
-        mut endpoint: Endpoint<Si, St>,
-        request: Bytes,
-        on_log: L,
-        canceled: Pin<&'a mut C>,
-        timeout: Duration,
-    ) -> Self {
-        endpoint.queue(request);
-        let deadline = Watchdog::new(timeout);
-        Self { endpoint, on_log, canceled, cancel: Cancel::Unwanted, cancel_timeout: timeout, deadline }
-    }
-
-    /// The next response that is no log, decoded and raw. Cancel safe, unless the source fails.
-    async fn next(&mut self) -> Result<(Answer, Bytes), Error> {
-        loop {
-            if self.cancel == Cancel::Due && !self.endpoint.is_uploading() {
-                self.endpoint.queue(Ask::Cancel(()).into_bytes());
-                self.cancel = Cancel::Sent;
-            }
-            // The value of `canceled` may not be `Send`, so it must not outlive its poll.
-            let canceled = async { drop(self.canceled.as_mut().await) };
-            let event = tokio::select! {
-                biased;
-                () = canceled, if self.cancel == Cancel::Unwanted => {
-                    self.cancel = Cancel::Due;
-                    self.deadline.reset();
-                    continue;
-                }
-                _ = self.deadline.expired() => return Err(Error::CancelTimeout { timeout: self.cancel_timeout }),
-                event = self.endpoint.next() => event?,
-            };
-            match event {
-                Event::Message(message) => match Answer::parse(&message)? {
-                    Answer::Log(log) => (self.on_log)(Log(log)),
-                    answer => return Ok((answer, message)),
-                },
-                Event::Idle => {}
-                Event::Ended => return Err(crate::Error::Disconnected.into()),
-                Event::SourceFailed(error, failure) => {
-                    self.endpoint.farewell(Ask::wrap(failure)).await;
-                    return Err(error.into());
-                }
-            }
-        }
-    }
-
-    /// Feeds `intake` until `InitComplete`.
-    async fn init(&mut self, intake: &mut Intake<Modules>, omit: bool) -> Result<(wire::InitComplete, Bytes), Error> {
-        let mut completion = None;
-        while intake.take(self.next_frame(omit, &mut completion)).await?.is_some() {}
-        Ok(completion.ok_or(crate::Error::Disconnected)?)
-    }
-
-    /// The next frame of the modules, or none once `InitComplete` has been put into `completion`.
-    async fn next_frame(
-        &mut self,
-        omit: bool,
-        completion: &mut Option<(wire::InitComplete, Bytes)>,
-    ) -> Result<Option<Frame>, Error> {
-        let (answer, message) = self.next().await?;
-        let frame = match answer {
-            Answer::Init(complete) if complete.error.is_empty() && self.endpoint.is_uploading() => {
-                return Err(Error::EarlyAnswer);
-            }
-            Answer::Init(complete) => {
-                *completion = Some((complete, message));
-                return Ok(None);
-            }
-            Answer::DataUpload(_) | Answer::ChunkPiece(_) if omit => return Err(Error::ModulesNotOmitted),
-            Answer::DataUpload(header) => Frame::Header(DataUpload::from_wire(&header)?),
-            Answer::ChunkPiece(piece) => Frame::Piece(ChunkPiece::from_wire(piece, message.len())?),
-            other => return Err(Error::unexpected("InitComplete", other.name())),
-        };
-        modules::checked(frame).map(Some)
-    }
-}
-
-/// Releases the modules only if `complete` vouches for them.
-async fn settle(mut intake: Intake<Modules>, complete: &wire::InitComplete, omit: bool) -> Result<Modules, Error> {
-    let absent = match reconcile(&mut intake, complete, omit).await {
-        Ok(true) => return Ok(intake.finish().await?),
-        Ok(false) => Ok(if omit { Modules::Omitted } else { Modules::None }),
-        Err(error) => Err(error),
-    };
-    modules::discard(intake).await;
-    absent
-}
-
-/// Whether `intake` holds the modules that `complete` means. Inline ones are fed to it here, so
-/// that they are verified and published as pieces are.
-async fn reconcile(intake: &mut Intake<Modules>, complete: &wire::InitComplete, omit: bool) -> Result<bool, Error> {
-    let named = wire::optional_digest(&complete.module_files_hash)?;
-    let inline = &complete.module_files;
-    if let Some(uploaded) = intake.header().map(|header| header.digest()) {
-        return if named == Some(uploaded) { Ok(true) } else { Err(Error::ModulesDiffer { uploaded, named }) };
-    }
-    let digest = match named {
-        Some(digest) if inline.is_empty() => return Err(Error::ModulesMissing { digest }),
-        _ if inline.is_empty() || omit => return Ok(false),
-        Some(digest) => digest,
-        None => Upload::from_bytes(inline.clone()).await?.digest(),
-    };
-    let header = DataUpload::new(UploadType::MODULE_FILES, digest.as_bytes(), inline.len() as i64, 1)?;
-    intake.feed(Frame::Header(header)).await?;
-    intake.feed(Frame::Piece(ChunkPiece::new(inline.clone(), digest.as_bytes(), 0)?)).await?;
-    Ok(true)
 }

@@ -136,8 +136,7 @@ impl Server {
                 (_, ask) if !initialized => return Err(Error::unexpected("init", ask.name())),
                 (Some(Stage::Apply), ask) if !planned => return Err(Error::unexpected("plan", ask.name())),
                 (Some(stage), _) => {
-                    session.stage(&mut provisioner, stage, request).await?;
-                    planned |= stage == Stage::Plan;
+                    planned |= session.stage(&mut provisioner, stage, request).await?.is_successful_plan();
                 }
                 (None, ask) => return Err(Error::unexpected("parse, plan, apply or graph", ask.name())),
             }
@@ -205,14 +204,19 @@ where
         Ok(succeeded)
     }
 
-    async fn stage(&mut self, provisioner: &mut impl Provisioner, stage: Stage, request: Bytes) -> Result<(), Error> {
+    async fn stage(
+        &mut self,
+        provisioner: &mut impl Provisioner,
+        stage: Stage,
+        request: Bytes,
+    ) -> Result<Answer, Error> {
         let response = self.run(|job| provisioner.request(stage, request, job)).await?;
         let response = response.map_err(|reason| crate::Error::denied(&reason))?;
         let answer = Answer::parse(&response)?;
         if answer.stage() != Some(stage) {
             return Err(Error::unexpected(stage.completion(), answer.name()));
         }
-        self.complete(stage.completion(), response)
+        self.complete(stage.completion(), response).map(|()| answer)
     }
 
     fn complete(&mut self, what: &'static str, response: Bytes) -> Result<(), Error> {

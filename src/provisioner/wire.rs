@@ -146,6 +146,16 @@ impl Answer {
             Self::ChunkPiece(_) => "a piece",
         }
     }
+
+    pub(super) fn is_successful_plan(&self) -> bool {
+        matches!(self, Self::Plan(complete) if !decode::<PlanComplete>(complete).is_ok_and(|plan| !plan.error.is_empty()))
+    }
+}
+
+#[derive(Message)]
+struct PlanComplete {
+    #[prost(bytes = "bytes", tag = "1")]
+    error: Bytes,
 }
 
 /// Counts the list entries of a [`Response`] without allocating them.
@@ -255,6 +265,31 @@ pub(super) struct FileRequest {
     pub(super) file_id: String,
     #[prost(int32, tag = "2")]
     pub(super) upload_type: i32,
+}
+
+/// Only the fields that `coder_metadata` sets.
+#[derive(Message)]
+pub(super) struct Resource {
+    #[prost(message, repeated, tag = "4")]
+    pub(super) metadata: Vec<Metadata>,
+    #[prost(bool, tag = "5")]
+    pub(super) hide: bool,
+    #[prost(string, tag = "6")]
+    pub(super) icon: String,
+    #[prost(int32, tag = "8")]
+    pub(super) daily_cost: i32,
+}
+
+#[derive(Message)]
+pub(super) struct Metadata {
+    #[prost(string, tag = "1")]
+    pub(super) key: String,
+    #[prost(string, tag = "2")]
+    pub(super) value: String,
+    #[prost(bool, tag = "3")]
+    pub(super) sensitive: bool,
+    #[prost(bool, tag = "4")]
+    pub(super) is_null: bool,
 }
 
 /// Byte fields share the message's buffer.

@@ -40,6 +40,11 @@ pub(super) trait Backend: Send + Sync {
     /// Brings `ledger` up to date, at a cost that does not grow with the store.
     fn survey(&self, ledger: Ledger) -> Eventually<'_, Ledger>;
 
+    /// Gives up every write from now on, and completes once those under way have been cleaned up.
+    fn abort_uploads(&self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::ready(()))
+    }
+
     /// The back end as a folder, which alone keeps uses and can forget.
     fn as_folder(&self) -> Option<&Folder> {
         None

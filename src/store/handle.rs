@@ -55,6 +55,12 @@ impl Store {
         Self(Arc::new(Shared { backend, partials, options: options.clone(), ledger, turns, doubted }))
     }
 
+    /// For a process that is about to end: gives up the writes to a bucket, now and later, and aborts their
+    /// multipart uploads. Their partials stay. It returns within 5 seconds, and does nothing for a folder.
+    pub async fn abort_uploads(&self) {
+        let _ = tokio::time::timeout(LAST_ANSWER, self.0.backend.abort_uploads()).await;
+    }
+
     /// Verifies a payload and stores it durably. Storing it again is success.
     ///
     /// Success rests on the back end's answer to the write; nothing is read back.

@@ -22,7 +22,9 @@ pub struct StoreOptions {
     #[cfg(feature = "s3")]
     spool_dir: Option<PathBuf>,
     #[cfg(feature = "s3")]
-    s3_settings: Vec<(String, String)>,
+    pub(super) s3_settings: Vec<(String, String)>,
+    #[cfg(feature = "s3")]
+    pub(super) stall_timeout: Duration,
 }
 
 impl Default for StoreOptions {
@@ -36,6 +38,8 @@ impl Default for StoreOptions {
             spool_dir: None,
             #[cfg(feature = "s3")]
             s3_settings: Vec::new(),
+            #[cfg(feature = "s3")]
+            stall_timeout: crate::runtime::STALL_TIMEOUT,
         }
     }
 }
@@ -96,6 +100,14 @@ impl StoreOptions {
         self
     }
 
+    /// How long a request to a bucket may go without moving a byte; 60 seconds by default. The answer to
+    /// a write that has gone out whole may take ten times as long.
+    #[cfg(feature = "s3")]
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
+        self
+    }
+
     /// Opens a folder, which is created if need be, or `s3://bucket/prefix` with the feature `s3`.
     ///
     /// A bucket is not contacted until it is used.
@@ -128,7 +140,7 @@ impl StoreOptions {
         let (options, location) = (self.clone(), location.to_owned());
         // Building the client reads the system's certificates.
         let (bucket, identity) =
-            crate::runtime::offload(move || super::s3::Bucket::connect(&location, &options.s3_settings)).await??;
+            crate::runtime::offload(move || super::s3::Bucket::connect(&location, &options)).await??;
         let user = crate::disk::system::user();
         let name = format!("hashfirst-spool-{user}-{}", crate::Digest::of(identity.as_bytes()));
         let spool = self.spool_dir.clone().unwrap_or_else(std::env::temp_dir).join(name);

@@ -115,7 +115,8 @@ impl Server {
         self
     }
 
-    /// Makes every `serve` of this server and its clones return. Commits are finished first; other
+    /// Makes every `serve` of this server and its clones return. Commits are finished first, unless
+    /// [`Store::abort_uploads`] ends them; other
     /// transfers keep their partials, and their clients get a retryable refusal.
     pub fn shut_down(&self) {
         self.shutdown.cancel();

@@ -17,6 +17,8 @@ mod release;
 mod s3;
 #[cfg(unix)]
 mod situations;
+#[cfg(target_os = "linux")]
+mod soak;
 #[cfg(unix)]
 mod store;
 #[path = "../support/mod.rs"]

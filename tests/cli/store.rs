@@ -164,3 +164,34 @@ fn a_command_that_hangs_does_not_outlive_its_attempt() {
     // Its stderr is ours, so the output would not end while it lived.
     fails(shell(folder.path(), "hashfirst push in --exec 'sleep 100' --stall-timeout 50ms --retries 1"), "stalled");
 }
+
+#[cfg(feature = "s3")]
+#[test]
+#[ignore = "needs an S3 server"]
+fn a_server_whose_bucket_hangs_ends_at_sigterm_and_aborts_its_upload() {
+    let (folder, s3) = (tempfile::tempdir().unwrap(), crate::s3::S3::new());
+    fs::write(folder.path().join("in"), noise(1, 9 * MIB)).unwrap();
+    s3.tamper(|line| line.contains("partNumber").then_some(crate::s3::Fault::Delay(Duration::from_secs(3600))));
+    let mut command = hashfirst(folder.path(), &format!("serve --store {} --listen unix:socket", s3.location));
+    let (mut server, _) = serve(command.env_clear().envs(s3.settings()).env("TMPDIR", folder.path()));
+    let _client = Running(hashfirst(folder.path(), "push in --to unix:socket").stderr(Stdio::null()).spawn().unwrap());
+    wait_until(|| s3.count("PUT", "partNumber") > 0);
+    signal(&server.0, Signal::TERM);
+    wait_until(|| server.0.try_wait().unwrap().is_some());
+    assert_eq!((server.0.wait().unwrap().code(), s3.count("DELETE", "uploadId")), (Some(0), 1));
+}
+
+#[cfg(feature = "s3")]
+#[test]
+fn a_profile_is_not_silently_ignored() {
+    // Opening contacts nothing, and the session ends before any request.
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = hashfirst(folder.path(), "serve --stdio --store s3://bucket");
+    command
+        .env_clear()
+        .env("TMPDIR", folder.path())
+        .env("AWS_PROFILE", "work")
+        .env("AWS_ENDPOINT_URL", "http://127.0.0.1:1");
+    fails(finish(&mut command), "aws configure export-credentials");
+    succeeds(finish(command.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test")));
+}

@@ -6,6 +6,7 @@ mod common;
 mod examples;
 mod files;
 mod go;
+mod jobs;
 #[cfg(all(unix, feature = "archive"))]
 #[path = "../support/examples.rs"]
 mod launch;

@@ -297,3 +297,11 @@ async fn a_session_sends_checkpoints_when_asked_and_reads_those_that_come() {
     };
     assert!(first_piece(Server::new().send_checkpoints(true)).await > first_piece(Server::new()).await + 32 * 32);
 }
+
+#[tokio::test(start_paused = true)]
+async fn apply_needs_a_plan_that_succeeded() {
+    // `Echo` answers a request with its own bytes, so this one is a plan with an error.
+    let failing = field(4, field(1, "no provider"));
+    assert_fails(serve(Echo::default(), &[&CONFIG, &INIT, &failing, &APPLY]).await.1, "expected plan, but got apply");
+    serve(Echo::default(), &[&CONFIG, &INIT, &failing, &PLAN, &APPLY]).await.1.unwrap();
+}

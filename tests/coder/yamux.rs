@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hashfirst::provisioner::yamux::Connection;
+use hashfirst::provisioner::yamux::{Connection, Options};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex},
     time::sleep,
@@ -16,6 +16,7 @@ use crate::{
 const DATA: u8 = 0;
 const WINDOW: u8 = 1;
 const PING: u8 = 2;
+const GO_AWAY: u8 = 3;
 const SYN: u8 = 1;
 const ACK: u8 = 2;
 const FIN: u8 = 4;
@@ -24,7 +25,7 @@ struct Go(DuplexStream);
 
 impl Go {
     async fn write(&mut self, kind: u8, flags: u8, len: u32) {
-        let head = [0, kind, 0, flags, 0, 0, 0, u8::from(kind != PING)];
+        let head = [0, kind, 0, flags, 0, 0, 0, u8::from(kind < PING)];
         self.0.write_all(&[&head[..], &len.to_be_bytes()].concat()).await.unwrap();
     }
 
@@ -76,7 +77,7 @@ async fn an_idle_session_answers_gos_pings_and_acknowledges_a_silent_stream() {
     go.write(WINDOW, SYN, 0).await;
     assert_eq!(go.expect(DATA, ACK).await, 0);
     for ping in 1..=5 {
-        sleep(Duration::from_secs(30)).await;
+        sleep(Duration::from_secs(32)).await;
         go.write(PING, SYN, ping).await;
         assert_eq!(go.expect(PING, ACK).await, ping);
     }
@@ -117,4 +118,31 @@ async fn tasks_that_wait_on_both_halves_of_a_stream_wake_when_the_connection_end
     client.close().await.unwrap();
     let both = tokio::time::timeout(Duration::from_secs(1), async { tokio::try_join!(reading, writing) }).await;
     assert_eq!(both.unwrap().unwrap(), (true, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_stops_answering_pings_ends_the_connection_on_time() {
+    let quick = Options::new().ping_interval(Duration::from_secs(5)).ping_timeout(Duration::from_secs(2));
+    for (options, interval, timeout) in [(Options::new(), 30, 10), (quick, 5, 2)] {
+        let (near, far) = duplex(MIB);
+        let (mut go, client, start) = (Go(near), options.client(far), tokio::time::Instant::now());
+        let mut stream = client.open().await.unwrap();
+        // The first is the crate's own, which measures the round trip.
+        go.expect(PING, SYN).await;
+        for round in 1..=3 {
+            let ping = go.expect(PING, SYN).await;
+            assert_eq!(start.elapsed().as_secs(), round * interval);
+            go.write(PING, ACK, ping).await;
+        }
+        assert!(stream.read_u8().await.is_err());
+        assert_eq!(start.elapsed().as_secs(), 4 * interval + timeout);
+        assert!(format!("{:?}", client.close().await).contains("has not answered a ping"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_go_away_with_an_error_code_fails_the_connection() {
+    let (mut go, mut server) = server();
+    go.write(GO_AWAY, 0, 2).await;
+    assert!(server.accept().await.is_none() && format!("{:?}", server.close().await).contains("error code 2"));
 }

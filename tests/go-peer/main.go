@@ -3,11 +3,12 @@
 // It is not Coder's code. It follows Coder's documented behaviour, weaknesses, hash passes and
 // allocations included, on the libraries that Coder uses.
 //
-//	go-peer serve    -over T -address A [-file RETURNED] [-store DIR]
+//	go-peer serve    -over T -address A [-file RETURNED] [-store DIR] [-api MINOR] [-go-away]
 //	go-peer init     -over T -address A [-file SENT] [-out FILE] [-template TEXT] [-omit]
 //	go-peer upload   -over T -address A -file SENT
 //	go-peer download -over T -address A -id ID -out FILE
 //	go-peer extract  -file TAR -out DIR
+//	go-peer resource -file ENCODED
 //
 // T is unix, yamux (both on a Unix socket) or websocket (yamux inside it, on loopback).
 package main
@@ -33,6 +34,8 @@ var (
 	id       = flag.String("id", "", "the file to download")
 	template = flag.String("template", "", "tells the provisioner what to do; see work")
 	omit     = flag.Bool("omit", false, "ask for no modules back")
+	api      = flag.Int("api", 18, "the newest minor version of the daemon API")
+	goAway   = flag.Bool("go-away", false, "refuse yamux streams after the first")
 	measured = flag.Bool("measure", false, "act as a role of the benchmark")
 )
 
@@ -69,6 +72,8 @@ func run() (err error) {
 		return uploadFile(payload)
 	case "download":
 		return downloadFile()
+	case "resource":
+		return describeResource(payload)
 	case "extract":
 		return extract(payload, *out)
 	}

@@ -86,7 +86,7 @@ func serveSession(stream drpc.Stream, returned []byte) error {
 	if first, err := receive[Request](stream); err != nil || first.GetConfig() == nil {
 		return errors.New("the first request is no config")
 	}
-	for initialized := false; ; {
+	for initialized, planned := false, false; ; {
 		request, err := receive[Request](stream)
 		switch {
 		case errors.Is(err, io.EOF):
@@ -95,8 +95,11 @@ func serveSession(stream drpc.Stream, returned []byte) error {
 		case request.GetInit() != nil && !initialized:
 			initialized, err = serveInit(stream, request.GetInit(), returned)
 		case request.GetPlan() != nil && initialized:
+			planned = true
 			err = send(stream, &Response{Type: &Response_Plan{&Outcome{}}})
-		case request.GetInit() != nil || request.GetPlan() != nil:
+		case request.GetApply() != nil && planned:
+			err = send(stream, &Response{Type: &Response_Apply{&Outcome{}}})
+		case request.GetInit() != nil || request.GetPlan() != nil || request.GetApply() != nil:
 			err = errors.New("request out of order")
 		default:
 			err = send(stream, &Response{})

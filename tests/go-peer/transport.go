@@ -58,10 +58,8 @@ func muxConfig() *yamux.Config {
 }
 
 func byteStream(socket *websocket.Conn) net.Conn {
-	conn := websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
-	// NetConn lifts the limit, so it is set afterwards.
-	socket.SetReadLimit(256 << 10)
-	return conn
+	// NetConn lifts any limit on the size of a message.
+	return websocket.NetConn(context.Background(), socket, websocket.MessageBinary)
 }
 
 // call runs one RPC on a new connection.
@@ -120,6 +118,9 @@ func serve(returned []byte) error {
 			_ = server.ServeOne(context.Background(), conn)
 		} else if mux, err := yamux.Server(conn, muxConfig()); err == nil {
 			for stream, err := mux.Accept(); err == nil; stream, err = mux.Accept() {
+				if *goAway {
+					_ = mux.GoAway()
+				}
 				go server.ServeOne(context.Background(), stream)
 			}
 		}
@@ -159,11 +160,15 @@ func serve(returned []byte) error {
 func daemonEndpoint(serveConn func(net.Conn)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
-		if r.URL.Path != daemonPath || query.Get("provisioner") != "terraform" || query.Get("version") != "1.18" {
-			w.WriteHeader(http.StatusBadRequest)
+		var minor int
+		_, _ = fmt.Sscanf(query.Get("version"), "1.%d", &minor)
+		if r.URL.Path != daemonPath || query.Get("provisioner") != "terraform" || minor > *api {
+			http.Error(w, `{"message":"Incompatible version"}`, http.StatusBadRequest)
 		} else if r.Header.Get(keyHeader) != testKey {
-			w.WriteHeader(http.StatusUnauthorized)
-		} else if socket, err := websocket.Accept(w, r, nil); err == nil {
+			http.Error(w, `{"message":"Unknown key"}`, http.StatusUnauthorized)
+		} else if socket, err := websocket.Accept(w, r, nil); err == nil && query.Get("name") == "turned away" {
+			_ = socket.Close(websocket.StatusPolicyViolation, "the key was deleted")
+		} else if err == nil {
 			serveConn(byteStream(socket))
 		}
 	}

@@ -8,6 +8,8 @@ mod place;
 #[path = "../support/s3.rs"]
 mod s3;
 #[cfg(feature = "s3")]
+mod s3_faults;
+#[cfg(feature = "s3")]
 mod s3_only;
 mod server;
 #[path = "../support/mod.rs"]

@@ -27,7 +27,7 @@ async fn a_failed_part_aborts_the_upload_and_the_retry_sends_only_the_last_piece
     let place = Place::bucket();
     let (s3, store, upload) = (place.s3.as_ref().unwrap(), place.open().await, upload(1, 17 * MIB).await);
     s3.intercept(|line| line.contains("partNumber=2").then_some(400));
-    assert_eq!(refusal(push(&store, &upload).await).0, Reason::Unavailable);
+    assert_eq!(refusal(push(&store, &upload).await).0, Reason::Storage);
     assert!(s3.count("DELETE", "uploadId") == 1 && !store.contains(upload.digest()).await.unwrap());
     // One 503 is the client's own to retry.
     let mut slow_down = Some(503);

@@ -2,14 +2,28 @@
 #![allow(dead_code, reason = "each suite uses its own part")]
 
 use std::{
-    io::{BufRead, BufReader, Read, Write, copy},
+    io::{BufRead, BufReader, Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
+    time::Duration,
 };
 
-/// Sees a request line, and may answer it with a status in the server's place.
-type Rule = Box<dyn FnMut(&str) -> Option<u16> + Send>;
+/// Sees a request line.
+type Rule = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
+
+pub enum Fault {
+    /// In the server's place.
+    Answer(u16, &'static str),
+    /// The requests that share this lock move 0.5 MB a second together.
+    Slow(Arc<Mutex<()>>),
+    Delay(Duration),
+    LoseAnswer,
+    Damage,
+}
 
 pub struct S3 {
     port: u16,
@@ -31,9 +45,9 @@ impl S3 {
             for client in listener.incoming().flatten() {
                 let (rule, requests) = (rule.clone(), requests.clone());
                 thread::spawn(move || {
-                    relay(client, server, |line| {
-                        requests.lock().unwrap().push(line.to_owned());
-                        rule.lock().unwrap()(line)
+                    relay(client, server, |head| {
+                        requests.lock().unwrap().push(head.to_owned());
+                        rule.lock().unwrap()(head.lines().next().unwrap())
                     })
                 });
             }
@@ -51,7 +65,11 @@ impl S3 {
         ]
     }
 
-    pub fn intercept(&self, rule: impl FnMut(&str) -> Option<u16> + Send + 'static) {
+    pub fn intercept(&self, mut rule: impl FnMut(&str) -> Option<u16> + Send + 'static) {
+        self.tamper(move |line| rule(line).map(|status| Fault::Answer(status, "")));
+    }
+
+    pub fn tamper(&self, rule: impl FnMut(&str) -> Option<Fault> + Send + 'static) {
         *self.rule.lock().unwrap() = Box::new(rule);
     }
 
@@ -68,11 +86,19 @@ impl S3 {
     }
 }
 
-fn relay(mut client: TcpStream, port: u16, rule: impl Fn(&str) -> Option<u16>) -> std::io::Result<()> {
+fn relay(mut client: TcpStream, port: u16, rule: impl Fn(&str) -> Option<Fault>) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port))?;
     server.set_nodelay(true).and(client.set_nodelay(true))?;
-    let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
-    thread::spawn(move || copy(&mut answers, &mut back).and(back.shutdown(Shutdown::Both)));
+    let (mut answers, mut back, loses) = (server.try_clone()?, client.try_clone()?, Arc::new(AtomicBool::new(false)));
+    let is_lost = loses.clone();
+    thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(len @ 1..) = answers.read(&mut buffer)
+            && !is_lost.load(Ordering::SeqCst)
+            && back.write_all(&buffer[..len]).is_ok()
+        {}
+        back.shutdown(Shutdown::Both)
+    });
     let mut requests = BufReader::new(client.try_clone()?);
     loop {
         let mut head = String::new();
@@ -82,13 +108,29 @@ fn relay(mut client: TcpStream, port: u16, rule: impl Fn(&str) -> Option<u16>) -
             }
         }
         let length = head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        requests.read_exact(&mut body)?;
-        match rule(head.lines().next().unwrap()) {
-            Some(status) => {
-                client.write_all(format!("HTTP/1.1 {status} No\r\ncontent-length: 0\r\n\r\n").as_bytes())?
+        let (mut body, fault) = (vec![0; length.unwrap_or(0)], rule(&head));
+        for part in body.chunks_mut(50_000) {
+            if let Some(Fault::Slow(pace)) = &fault {
+                let _turn = pace.lock().unwrap();
+                thread::sleep(Duration::from_millis(100));
             }
-            None => server.write_all(&[head.as_bytes(), &body].concat())?,
+            requests.read_exact(part)?;
         }
+        match fault {
+            Some(Fault::Answer(status, text)) => {
+                let text = if head.starts_with("HEAD") { "" } else { text };
+                write!(
+                    client,
+                    "HTTP/1.1 {status} No\r\nx-amz-bucket-region: eu-west-3\r\ncontent-length: {}\r\n\r\n{text}",
+                    text.len()
+                )?;
+                continue;
+            }
+            Some(Fault::Delay(time)) => thread::sleep(time),
+            Some(Fault::LoseAnswer) => loses.store(true, Ordering::SeqCst),
+            Some(Fault::Damage) => body[0] ^= 1,
+            Some(Fault::Slow(_)) | None => {}
+        }
+        server.write_all(&[head.as_bytes(), &body].concat())?;
     }
 }

@@ -1,4 +1,4 @@
-//! `cargo bench -p hashfirst-extras --bench peers [-- 20|100|2048…]`: the same tarballs from file to file, over loopback.
+//! `cargo bench -p hashfirst-extras --bench peers [-- 20|100|2048|next…]`: the same tarballs from file to file, over loopback.
 //!
 //! A contestant that is not installed is named and left out.
 
@@ -19,6 +19,7 @@ use support::{
     Bench, Case, MIB, Sample,
     data::{PLACES, tarball},
     process::is_installed,
+    releases::{LARGE, OLD, UPDATED, packed, update},
     runtime,
 };
 
@@ -83,6 +84,10 @@ fn main() {
     for Contestant { name, needs, .. } in absent {
         println!("Left out: {name}, which needs {} on PATH.", needs.join(" and "));
     }
+    if bench.wants("next") {
+        next_version(&bench, [&packed(&OLD), &packed(&UPDATED)]);
+        next_version(&bench, [&packed(&LARGE[..1]), &packed(&LARGE[1..])]);
+    }
     for mib in [20, 100, 2048].into_iter().filter(|mib: &u64| bench.wants(&mib.to_string())) {
         let input = &tarball(bench.size(mib * MIB));
         for (place, scratch) in PLACES {
@@ -97,4 +102,19 @@ fn main() {
             bench.compare(&format!("{mib} MiB to {place}; memory is client + server"), input, cases.collect());
         }
     }
+}
+
+/// The other contestants send every byte, as our plain push does.
+fn next_version(bench: &Bench, pair: [&Path; 2]) {
+    const RATE: f64 = 50.0;
+    let ours = [&["--delta"][..], &["--compress"], &[]].map(|flags| {
+        Case::new(format!("hashfirst push {}", flags.concat()), "", move || update("push", flags, pair, Some(RATE)).0)
+    });
+    let rsync =
+        is_installed("rsync").then(|| Case::new("rsync daemon, -z", "", move || programs::rsync_update(pair, RATE)));
+    let title = format!(
+        "The next version of {} MB, at {RATE} Mbit/s with a round trip of 50 ms",
+        pair[1].metadata().unwrap().len() / 1_000_000
+    );
+    bench.compare(&title, pair[1], ours.into_iter().chain(rsync).collect());
 }

@@ -16,6 +16,7 @@ use crate::support::{
     Sample,
     data::{on_tmpfs, text},
     process::{Role, Spawned, measure, pipeline},
+    relay::Relay,
 };
 
 /// Syncs the file system that holds `folder`, for those who cannot be told to, and times that.
@@ -83,6 +84,27 @@ pub fn tusd(file: &Path, to: &Path) -> Sample {
 
 /// The daemon forks for each client, so only the client's memory is measured.
 pub fn rsync(file: &Path, to: &Path) -> Sample {
+    let (_server, address) = rsync_daemon(to);
+    let sample = pipeline([Command::new("rsync")
+        .args(["--whole-file", "--partial", "--fsync"])
+        .arg(file)
+        .arg(format!("rsync://{address}/to/"))]);
+    assert_arrived(file, to);
+    sample
+}
+
+pub fn rsync_update([old, new]: [&Path; 2], rate: f64) -> Sample {
+    let folder = on_tmpfs();
+    fs::copy(old, folder.path().join("out")).unwrap();
+    let (_server, address) = rsync_daemon(folder.path());
+    let to = format!("rsync://{}/to/out", Relay::to(&address, Some(rate)).address);
+    let sample =
+        pipeline([Command::new("rsync").args(["-z", "--no-whole-file", "--partial", "--fsync"]).arg(new).arg(to)]);
+    assert_arrived(new, folder.path());
+    sample
+}
+
+fn rsync_daemon(to: &Path) -> (Spawned, String) {
     let (config, owner) = (to.join("rsyncd.conf"), to.metadata().unwrap());
     let ids = if owner.uid() == 0 { "uid = 0\ngid = 0\n" } else { "" };
     fs::write(
@@ -93,15 +115,9 @@ pub fn rsync(file: &Path, to: &Path) -> Sample {
         ),
     )
     .unwrap();
-    let (_server, address) = start("rsync", |port, command| {
+    start("rsync", |port, command| {
         command.args(["--daemon", "--no-detach", "--address=127.0.0.1", "--port", port, "--config"]).arg(&config);
-    });
-    let sample = pipeline([Command::new("rsync")
-        .args(["--whole-file", "--partial", "--fsync"])
-        .arg(file)
-        .arg(format!("rsync://{address}/to/"))]);
-    assert_arrived(file, to);
-    sample
+    })
 }
 
 /// Coder's `UploadFile`, on the Unix socket that suits it best.

@@ -18,7 +18,7 @@ use hashfirst::{
 };
 use tokio::time::timeout;
 use tokio_tungstenite::{
-    connect_async_with_config,
+    connect_async_with_config, tungstenite,
     tungstenite::{client::IntoClientRequest, http::HeaderValue},
 };
 
@@ -34,9 +34,12 @@ struct Arguments {
     /// The organization's id
     #[arg(long, default_value = "default")]
     organization: String,
-    /// The daemon API version to announce; coderd refuses one newer than its own
-    #[arg(long, default_value = "1.18")]
+    /// The daemon API version to announce; coderd refuses one newer than its own, and the file RPCs need 1.14
+    #[arg(long, default_value = "1.14")]
     api_version: String,
+    /// The name under which coderd lists this daemon
+    #[arg(long, default_value = "hashfirst")]
+    name: String,
     /// Download this module file
     #[arg(long, value_name = "FILE_ID", requires = "out")]
     download: Option<String>,
@@ -55,7 +58,14 @@ async fn main() -> ExitCode {
 
 async fn run(arguments: Arguments) -> Result<(), BoxError> {
     let link = timeout(Duration::from_secs(30), connect(&arguments)).await.map_err(|_| "coderd does not answer")??;
-    // Each RPC has a yamux stream, and so a dRPC connection, of its own.
+    let moved = move_files(&link, arguments).await;
+    // If coderd has closed the link, its reason explains more than the RPC's end does.
+    link.close().await?;
+    moved
+}
+
+/// Each RPC has a yamux stream, and so a dRPC connection, of its own.
+async fn move_files(link: &yamux::Connection, arguments: Arguments) -> Result<(), BoxError> {
     if let Some((id, out)) = arguments.download.zip(arguments.out) {
         let file = Files::new().download_file(&mut drpc::Connection::new(link.open().await?), &id, out).await?;
         println!("downloaded and verified {} bytes, sha256:{}", file.size(), file.digest());
@@ -65,18 +75,20 @@ async fn run(arguments: Arguments) -> Result<(), BoxError> {
         let sent = Files::new().upload(&mut drpc::Connection::new(link.open().await?), &upload).await?.header();
         println!("sent {} bytes, sha256:{}; coderd does not say whether it kept them", sent.size(), sent.digest());
     }
-    Ok(link.close().await?)
+    Ok(())
 }
 
 async fn connect(
-    Arguments { address, organization, api_version, .. }: &Arguments,
+    Arguments { address, organization, api_version, name, .. }: &Arguments,
 ) -> Result<yamux::Connection, BoxError> {
     let base = match address.trim_end_matches('/').split_once("://") {
         Some(("https" | "wss", rest)) => format!("wss://{rest}"),
         Some(("http" | "ws", rest)) => format!("ws://{rest}"),
         _ => return Err("the address must begin with https:// or http://".into()),
     };
-    let query = format!("version={api_version}&provisioner=terraform");
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs([("version", &**api_version), ("provisioner", "terraform"), ("name", name)])
+        .finish();
     let url = format!("{base}/api/v2/organizations/{organization}/provisionerdaemons/serve?{query}");
     let mut request = url.into_client_request()?;
     let mut key = HeaderValue::try_from(env::var(KEY_VARIABLE).map_err(|_| format!("{KEY_VARIABLE} is not set"))?)?;
@@ -87,6 +99,13 @@ async fn connect(
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the quicker one to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let nodelay = true;
-    let (socket, _) = connect_async_with_config(request, websocket::config(), nodelay).await?;
+    let (socket, _) =
+        connect_async_with_config(request, websocket::config(), nodelay).await.map_err(explain_refusal)?;
     Ok(yamux::Connection::client(websocket::byte_stream(socket)))
+}
+
+fn explain_refusal(error: tungstenite::Error) -> BoxError {
+    let tungstenite::Error::Http(response) = error else { return error.into() };
+    let body = String::from_utf8_lossy(response.body().as_deref().unwrap_or_default());
+    format!("coderd refused the daemon with {}: {}", response.status(), hashfirst::printable(body.trim())).into()
 }

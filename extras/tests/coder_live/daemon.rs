@@ -24,11 +24,35 @@ async fn the_daemon_opens_an_https_address_with_tls() {
 #[tokio::test]
 #[ignore = "needs Go"]
 async fn the_daemon_downloads_and_uploads_over_a_websocket_with_its_key() {
-    let (go, data) = (crate::live::GoServer::start("websocket").await, noise(1, 5 * MIB));
+    let (go, data) = (crate::live::GoServer::start_with("websocket", &["-api", "14"]).await, noise(1, 5 * MIB));
     let folder = go.store.path();
     fs::write(folder.join("id"), &data).unwrap();
     let mut daemon = example("daemon", folder, &format!("http://{} --download id --out out --upload out", go.address));
-    assert!(run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "wrong")).await.unwrap_err().contains("401"));
+    assert!(
+        run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "wrong"))
+            .await
+            .unwrap_err()
+            .contains(r#"401 Unauthorized: {"message":"Unknown key"}"#)
+    );
     run(daemon.env("CODER_PROVISIONER_DAEMON_KEY", "test-key")).await.unwrap();
     assert!(fs::read(folder.join(sha256(&data).to_string())).unwrap() == data);
+    let closed = run(daemon.args(["--name", "turned away"])).await.unwrap_err();
+    assert!(closed.contains("status 1008: the key was deleted"), "{closed}");
+    assert!(run(daemon.args(["--api-version", "1.18"])).await.unwrap_err().contains("Incompatible version"));
+}
+
+#[tokio::test]
+async fn a_websocket_message_may_be_larger_than_256_kib() {
+    use futures::SinkExt;
+    use tokio::io::AsyncReadExt;
+    use tokio_tungstenite::{
+        WebSocketStream,
+        tungstenite::{Message, protocol::Role},
+    };
+    let ((near, far), data, mut received) = (tokio::io::duplex(4 * MIB), noise(1, MIB), vec![0; MIB]);
+    let mut coderd = WebSocketStream::from_raw_socket(far, Role::Server, None).await;
+    coderd.send(Message::Binary(data.clone())).await.unwrap();
+    let ours = WebSocketStream::from_raw_socket(near, Role::Client, crate::websocket::config()).await;
+    Box::pin(crate::websocket::byte_stream(ours)).read_exact(&mut received).await.unwrap();
+    assert!(received == data);
 }

@@ -35,16 +35,20 @@ pub struct GoServer {
     over: &'static str,
     pub address: String,
     pub store: TempDir,
-    _child: Child,
+    pub child: Child,
 }
 
 impl GoServer {
     pub async fn start(over: &'static str) -> Self {
+        Self::start_with(over, &[]).await
+    }
+
+    pub async fn start_with(over: &'static str, flags: &[&str]) -> Self {
         let (store, mut command, mut address) = (tempdir().unwrap(), Command::from(go::peer()), String::new());
-        command.args(["serve", "-over", over, "-address", "socket", "-store", "."]).current_dir(&store);
+        command.args(["serve", "-over", over, "-address", "socket", "-store", "."]).args(flags).current_dir(&store);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut address).await.unwrap();
-        Self { over, address: address.trim().to_owned(), store, _child: child }
+        Self { over, address: address.trim().to_owned(), store, child }
     }
 
     async fn connect(&self) -> Box<dyn Io> {

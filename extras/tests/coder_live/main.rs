@@ -9,7 +9,9 @@ mod go;
 #[path = "../../../tests/support/examples.rs"]
 mod launch;
 mod live;
+mod spans;
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 #[path = "../../examples/daemon/websocket.rs"]
 mod websocket;
+mod yamux;

@@ -3,11 +3,15 @@
 use std::{future::ready, time::Duration};
 
 use clap::{ArgGroup, Args};
+use futures::future::maybe_done;
 use hashfirst::{
     Limits,
     store::{Report, Request, Server, Store, StoreOptions},
 };
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{
     Exit,
@@ -22,6 +26,8 @@ use crate::{
 /// The socket, and the partial, payload, base and folder of a request.
 const DESCRIPTORS_PER_SESSION: usize = 5;
 const SPARE_DESCRIPTORS: usize = 24;
+/// How long commits may go on after a signal.
+const GRACE: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10 * 60);
 
 #[derive(Args)]
@@ -101,7 +107,14 @@ pub async fn serve(arguments: ServeArguments, mut interrupted: impl Future + Unp
         served = &mut serving => return Ok(served?),
         _ = &mut interrupted => server.shut_down(),
     }
-    let _ = serving.await;
+    wind_down(serving, &store).await
+}
+
+async fn wind_down(sessions: impl Future, store: &Store) -> Exit {
+    let mut sessions = std::pin::pin!(maybe_done(sessions));
+    let _ = timeout(GRACE, &mut sessions).await;
+    // The sessions go on meanwhile, to tell their clients.
+    let _ = tokio::join!(store.abort_uploads(), timeout(Duration::from_secs(1), sessions));
     Ok(())
 }
 
@@ -161,6 +174,5 @@ async fn listen(
     }
     drop(listener);
     server.shut_down();
-    while sessions.join_next().await.is_some() {}
-    Ok(())
+    wind_down(async { while sessions.join_next().await.is_some() {} }, store).await
 }

@@ -16,39 +16,83 @@
 //! # Ok(()) }
 //! ```
 
+mod keepalive;
+mod stream;
+
 use std::{
-    fmt,
     future::poll_fn,
-    io,
     pin::Pin,
-    task::{Context, Poll, Waker, ready},
+    task::{Context, Poll, ready},
+    time::Duration,
 };
 
-use futures::{FutureExt, channel::oneshot};
+use futures::channel::oneshot;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite},
     sync::mpsc,
     task::JoinHandle,
     time::timeout,
 };
-use tokio_util::{
-    compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt},
-    sync::{CancellationToken, WaitForCancellationFutureOwned},
-};
+use tokio_util::{compat::TokioAsyncReadCompatExt, sync::CancellationToken};
 use yamux::{ConnectionError, DEFAULT_CREDIT, Mode};
 
+use self::keepalive::Keepalive;
+pub use self::stream::Stream;
 use super::Error;
-use crate::runtime::{Halt, STALL_TIMEOUT, activity::Direction};
+use crate::runtime::{Halt, STALL_TIMEOUT};
 
 const MAX_STREAMS: usize = 256;
 /// Go fills a whole window with one frame, and the `yamux` crate refuses frames above this.
 const MAX_WINDOW: usize = 1 << 20;
-/// One dRPC frame, and well within the 256 KiB that coderd takes in a WebSocket message.
+/// One dRPC frame.
 const FRAME_SIZE: usize = 64 << 10;
+
+/// How a [`Connection`] notices a peer that has gone silent. The defaults are those of Go's library.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    ping_interval: Duration,
+    ping_timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { ping_interval: Duration::from_secs(30), ping_timeout: Duration::from_secs(10) }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The time from a ping's answer to the next ping; 30 seconds by default, and `Duration::MAX` for no pings.
+    pub fn ping_interval(mut self, interval: Duration) -> Self {
+        self.ping_interval = interval;
+        self
+    }
+
+    /// How long after a ping the peer may stay silent before the connection fails; 10 seconds by default.
+    pub fn ping_timeout(mut self, timeout: Duration) -> Self {
+        self.ping_timeout = timeout;
+        self
+    }
+
+    /// As [`Connection::client`].
+    pub fn client(self, io: impl AsyncRead + AsyncWrite + Send + 'static) -> Connection {
+        Connection::spawn(io, Mode::Client, self)
+    }
+
+    /// As [`Connection::server`].
+    pub fn server(self, io: impl AsyncRead + AsyncWrite + Send + 'static) -> Connection {
+        Connection::spawn(io, Mode::Server, self)
+    }
+}
 
 /// One end of a yamux connection.
 ///
-/// A spawned task drives it, and so answers pings while it is idle. The task closes the connection
+/// A spawned task drives it, and so sends and answers pings while it is idle. The task closes the connection
 /// once this handle and all streams are dropped. Each stream buffers 256 KiB, and all of them
 /// together up to 768 KiB more.
 #[derive(Debug)]
@@ -70,7 +114,7 @@ impl Connection {
     ///
     /// Outside a Tokio runtime.
     pub fn client(io: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        Self::spawn(io, Mode::Client)
+        Options::new().client(io)
     }
 
     /// The end that accepts streams.
@@ -79,10 +123,10 @@ impl Connection {
     ///
     /// Outside a Tokio runtime.
     pub fn server(io: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        Self::spawn(io, Mode::Server)
+        Options::new().server(io)
     }
 
-    fn spawn(io: impl AsyncRead + AsyncWrite + Send + 'static, mode: Mode) -> Self {
+    fn spawn(io: impl AsyncRead + AsyncWrite + Send + 'static, mode: Mode, options: Options) -> Self {
         // The crate ends the connection at its own limit, and counts dropped streams for a while.
         let slots = 2 * MAX_STREAMS;
         let mut config = yamux::Config::default();
@@ -92,8 +136,10 @@ impl Connection {
 
         let ((commands, command_queue), (inbound_queue, inbound)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let going_away = CancellationToken::new();
         let driver = Driver {
-            connection: yamux::Connection::new(Box::pin(io).compat(), config, mode),
+            connection: yamux::Connection::new(Keepalive::new(io, options, going_away.clone()).compat(), config, mode),
+            going_away,
             commands: command_queue,
             inbound: (mode == Mode::Server).then_some(inbound_queue),
             opening: None,
@@ -107,7 +153,7 @@ impl Connection {
     ///
     /// # Errors
     ///
-    /// If the connection has ended, or 256 streams are open.
+    /// If the connection has ended, the peer has said that it is going away, or 256 streams are open.
     ///
     /// # Cancel safety
     ///
@@ -152,6 +198,8 @@ struct Driver<T> {
     /// One for each live stream, which tells when that is dropped.
     streams: Vec<oneshot::Sender<()>>,
     ended: CancellationToken,
+    /// The peer takes no new streams.
+    going_away: CancellationToken,
 }
 
 impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
@@ -181,6 +229,10 @@ impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
                 }
                 continue;
             };
+            if self.going_away.is_cancelled() {
+                let _ = reply.send(Err(Error::transport("the yamux peer is going away, and takes no new streams")));
+                continue;
+            }
             if self.streams.len() >= MAX_STREAMS {
                 let _ = reply.send(Err(Error::transport(format!("{MAX_STREAMS} yamux streams are already open"))));
                 continue;
@@ -204,70 +256,6 @@ impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
     fn track(&mut self, stream: yamux::Stream) -> Stream {
         let (tether, driver) = oneshot::channel();
         self.streams.push(tether);
-        let ended = [(); 2].map(|()| Box::pin(self.ended.clone().cancelled_owned()));
-        Stream { inner: stream.compat(), ended, _tether: driver }
-    }
-}
-
-/// One byte stream of a [`Connection`]. Dropping it closes it, after what was written.
-pub struct Stream {
-    inner: Compat<yamux::Stream>,
-    /// One for each direction, since two tasks may wait, and each needs its own waker.
-    ended: [Pin<Box<WaitForCancellationFutureOwned>>; 2],
-    _tether: oneshot::Receiver<()>,
-}
-
-impl Stream {
-    /// The crate wakes nobody when this side closes the connection.
-    fn or_closed<T>(
-        &mut self,
-        direction: Direction,
-        poll: Poll<io::Result<T>>,
-        cx: &mut Context<'_>,
-    ) -> Poll<io::Result<T>> {
-        match poll {
-            Poll::Pending => {
-                self.ended[direction as usize].poll_unpin(cx).map(|()| Err(io::ErrorKind::ConnectionAborted.into()))
-            }
-            ready => ready,
-        }
-    }
-}
-
-impl AsyncRead for Stream {
-    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.inner).poll_read(cx, buf);
-        self.or_closed(Direction::In, poll, cx)
-    }
-}
-
-impl AsyncWrite for Stream {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        let poll = Pin::new(&mut self.inner).poll_write(cx, data);
-        self.or_closed(Direction::Out, poll, cx)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.inner).poll_flush(cx);
-        self.or_closed(Direction::Out, poll, cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let poll = Pin::new(&mut self.inner).poll_shutdown(cx);
-        self.or_closed(Direction::Out, poll, cx)
-    }
-}
-
-impl Drop for Stream {
-    fn drop(&mut self) {
-        // Left open it would be reset, and Go then throws away what it has not yet read. After a
-        // flush there is always room to say this.
-        let _ = Pin::new(&mut self.inner).poll_shutdown(&mut Context::from_waker(Waker::noop()));
-    }
-}
-
-impl fmt::Debug for Stream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stream").field("id", &self.inner.get_ref().id().val()).finish_non_exhaustive()
+        Stream::new(stream, &self.ended, driver)
     }
 }

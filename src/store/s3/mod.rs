@@ -1,26 +1,26 @@
 //! A store in an S3 bucket.
 
+mod client;
+mod http;
+mod object;
+
 use std::{
     fs::File,
     io,
-    ops::Range,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, TryStreamExt, stream, stream::FuturesUnordered};
-use object_store::{
-    MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
-    path::Path,
-};
+use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream::FuturesUnordered};
+use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, path::Path};
 use tokio::{sync::Semaphore, time::Instant};
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::{http::Rejected, object::StoredObject};
 use super::{
-    Entry,
+    Entry, StoreOptions,
     backend::{Backend, DAMAGED, Eventually, Object, PAYLOADS, key},
     ledger::Ledger,
 };
@@ -28,8 +28,8 @@ use crate::{
     disk::{AtPath, Staged, system},
     error::Error,
     protocol::{Digest, MIB},
-    runtime::{Buffers, Halt, blocking, lock, offload},
-    upload::{Blocks, FileSource, Source},
+    runtime::{Buffers, blocking, lock, offload},
+    upload::FileSource,
 };
 
 /// S3 wants at least 5 MiB in every part but the last, and at most 10,000 parts.
@@ -37,9 +37,6 @@ const PART_SIZE: u64 = 8 * MIB as u64;
 const MAX_PARTS: u64 = 10_000;
 /// Over all uploads of a store, which bounds their memory.
 const PARTS_AT_ONCE: usize = 4;
-/// The client's timeout covers a whole response, so a slow reader needs many short ones.
-const RANGE_SIZE: usize = 2 * MIB;
-const RANGES_AT_ONCE: usize = 2;
 /// How long an object that was seen may hide again before reading it fails.
 const HIDING_TIME: Duration = Duration::from_secs(30);
 
@@ -52,32 +49,19 @@ pub(super) struct Bucket {
     parts: Semaphore,
     /// What this process has stored or removed since the last survey, if anyone surveys.
     changes: Mutex<Option<Vec<Change>>>,
+    uploads: TaskTracker,
+    stopping: CancellationToken,
 }
 
 impl Bucket {
     /// Also returns what tells this bucket and prefix from any other.
-    pub(super) fn connect(location: &str, settings: &[(String, String)]) -> Result<(Self, String), super::Error> {
-        let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
-        if bucket.is_empty() {
-            return Err(super::Error::location("the URL names no bucket"));
-        }
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket);
-        for (name, value) in settings {
-            builder = builder.with_config(name.to_ascii_lowercase().parse().map_err(super::Error::location)?, value);
-        }
-        let prefix = Path::parse(prefix).map_err(super::Error::location)?;
-        let endpoints = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint];
-        let endpoint = endpoints.iter().find_map(|key| builder.get_config_value(key)).unwrap_or_default();
-        // Like the AWS tools, take an `http://` endpoint as meant.
-        if endpoint.starts_with("http://") {
-            builder = builder.with_allow_http(true);
-        }
-        let identity = format!("{endpoint} {bucket} {prefix}");
-        Ok((Self::new(Arc::new(builder.build().map_err(super::Error::location)?), prefix), identity))
-    }
-
-    fn new(client: Arc<dyn ObjectStore>, prefix: Path) -> Self {
-        Self { client, prefix, parts: Semaphore::new(PARTS_AT_ONCE), changes: Mutex::default() }
+    pub(super) fn connect(location: &str, options: &StoreOptions) -> Result<(Self, String), super::Error> {
+        let (client, prefix, identity) = client::build(location, options)?;
+        let (changes, uploads, stopping) = Default::default();
+        Ok((
+            Self { client: Arc::new(client), prefix, parts: Semaphore::new(PARTS_AT_ONCE), changes, uploads, stopping },
+            identity,
+        ))
     }
 
     fn note_change(&self, digest: Digest, size: Option<u64>) {
@@ -89,19 +73,49 @@ impl Bucket {
     }
 
     async fn upload(&self, path: &Path, source: FileSource) -> Result<(), Error> {
+        let _running = self.uploads.token();
         if source.size() <= PART_SIZE {
-            let _turn = self.parts.acquire().await;
-            let data = read(&source, 0, PART_SIZE).await?;
-            return self.client.put(path, data.into()).await.map(drop).map_err(backend);
+            return self
+                .unless_stopping(async {
+                    let _turn = self.parts.acquire().await;
+                    let data = read(&source, 0, PART_SIZE).await?;
+                    self.client.put(path, data.into()).await.map(drop).map_err(backend)
+                })
+                .await;
         }
+        // Not given up halfway, since only its answer tells what to abort.
         let mut upload = self.client.put_multipart(path).await.map_err(backend)?;
-        let result = self.upload_parts(&mut *upload, &source).await;
+        let result = self
+            .unless_stopping(async {
+                self.upload_parts(&mut *upload, &source).await?;
+                self.complete(&mut *upload, path, source.size()).await
+            })
+            .await;
         if result.is_err()
             && let Err(error) = upload.abort().await
         {
             tracing::warn!(error = &error as &dyn std::error::Error, %path, "cannot abort the multipart upload");
         }
         result
+    }
+
+    async fn unless_stopping(&self, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+        self.stopping.run_until_cancelled(work).await.unwrap_or(Err(Error::Canceled))
+    }
+
+    async fn complete(&self, upload: &mut dyn MultipartUpload, path: &Path, size: u64) -> Result<(), Error> {
+        // A damaged copy that is being replaced must not pass for the new one.
+        let earlier = self.client.head(path).await.ok();
+        match upload.complete().await {
+            // The client repeats a request whose answer was lost, and by then the upload is over.
+            Err(error @ object_store::Error::NotFound { .. }) => {
+                match if_found(once_visible(|| self.client.head(path)).await)? {
+                    Some(found) if found.size == size && Some(&found) != earlier.as_ref() => Ok(()),
+                    _ => Err(Error::Backend { source: error.into(), retryable: true }),
+                }
+            }
+            result => result.map(drop).map_err(backend),
+        }
     }
 
     async fn upload_parts(&self, upload: &mut dyn MultipartUpload, source: &FileSource) -> Result<(), Error> {
@@ -123,7 +137,7 @@ impl Bucket {
         while let Some(sent) = parts.next().await {
             sent?;
         }
-        upload.complete().await.map(drop).map_err(backend)
+        Ok(())
     }
 }
 
@@ -144,8 +158,27 @@ async fn read(source: &FileSource, offset: u64, most: u64) -> Result<Bytes, Erro
 
 fn backend(error: object_store::Error) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
+    if let Some(rejected) = causes.find_map(|cause| cause.downcast_ref::<Rejected>()) {
+        return Error::Backend { source: rejected.clone().into(), retryable: false };
+    }
     let retryable = !matches!(error, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. });
     Error::Backend { source: error.into(), retryable }
+}
+
+/// Asks again for a while if the object is not found.
+async fn once_visible<T, F: Future<Output = object_store::Result<T>>>(
+    request: impl FnMut() -> F,
+) -> object_store::Result<T> {
+    let pauses = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(25))
+        .without_max_times()
+        .with_total_delay(Some(HIDING_TIME));
+    request
+        .retry(pauses)
+        .sleep(tokio::time::sleep)
+        .when(|error| matches!(error, object_store::Error::NotFound { .. }))
+        .await
 }
 
 fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>, Error> {
@@ -161,6 +194,12 @@ impl Backend for Bucket {
             true => Ok(()),
             false => Err(io::Error::other("the spool folder belongs to another user")).at(spool),
         }
+    }
+
+    fn abort_uploads(&self) -> BoxFuture<'_, ()> {
+        self.stopping.cancel();
+        self.uploads.close();
+        Box::pin(self.uploads.wait())
     }
 
     fn survey(&self, mut ledger: Ledger) -> Eventually<'_, Ledger> {
@@ -218,66 +257,6 @@ impl Backend for Bucket {
                 }));
             }
             Ok(entries)
-        })
-    }
-}
-
-struct StoredObject {
-    client: Arc<dyn ObjectStore>,
-    meta: ObjectMeta,
-    aside: Path,
-}
-
-impl Source for StoredObject {
-    fn read(&self, range: Range<u64>, _: usize) -> Blocks {
-        let (client, path, size) = (self.client.clone(), self.meta.location.clone(), range.end);
-        stream::iter(range.step_by(RANGE_SIZE))
-            .map(move |start| {
-                // A task, so that the request goes on while nobody polls for its bytes.
-                let request = read_range(client.clone(), path.clone(), start..size.min(start + RANGE_SIZE as u64));
-                AbortOnDropHandle::new(tokio::spawn(request)).map(|joined| joined.map_err(Halt::from)?)
-            })
-            .buffered(RANGES_AT_ONCE)
-            .boxed()
-    }
-}
-
-async fn read_range(client: Arc<dyn ObjectStore>, path: Path, range: Range<u64>) -> Result<Bytes, Error> {
-    let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(25)).without_max_times();
-    let mut pauses = pauses.with_total_delay(Some(HIDING_TIME)).build();
-    loop {
-        match (client.get_range(&path, range.clone()).await, pauses.next()) {
-            (Err(object_store::Error::NotFound { .. }), Some(pause)) => tokio::time::sleep(pause).await,
-            // A short answer is the back end's fault, and must not pass for damage.
-            (Ok(data), _) if data.len() as u64 != range.end - range.start => {
-                return Err(Error::Backend { source: "a range came back short".into(), retryable: true });
-            }
-            (result, _) => return result.map_err(backend),
-        }
-    }
-}
-
-impl Object for StoredObject {
-    fn size(&self) -> u64 {
-        self.meta.size
-    }
-
-    fn make_durable(&self) -> Eventually<'_, ()> {
-        // S3 shows an object only once it is durable.
-        Box::pin(std::future::ready(Ok(())))
-    }
-
-    fn set_aside(&self) -> Eventually<'_, ()> {
-        Box::pin(async move {
-            let Self { client, meta, aside } = self;
-            if if_found(client.head(&meta.location).await)?.is_some_and(|now| now.e_tag != meta.e_tag) {
-                return Ok(());
-            }
-            // S3 copies at most 5 GB in one request; a larger object is only deleted.
-            if let Err(error) = client.copy(&meta.location, aside).await {
-                tracing::warn!(error = &error as &dyn std::error::Error, "cannot keep the damaged copy");
-            }
-            if_found(client.delete(&meta.location).await).map(drop)
         })
     }
 }

@@ -1,0 +1,76 @@
+//! Successive releases of real source trees, packed as modules, and moving one where the other is.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use hashfirst::Digest;
+
+use super::{
+    Sample,
+    data::{cache, on_disk, on_tmpfs, registry_sources},
+    process::{hashfirst, pipeline, serve},
+    relay::Relay,
+};
+
+pub const OLD: [&str; 6] =
+    ["tokio@1.44.1", "serde_json@1.0.139", "rustls@0.23.25", "hyper@1.5.2", "regex@1.11.0", "clap_builder@4.5.30"];
+pub const UPDATED: [&str; 6] =
+    ["tokio@1.45.1", "serde_json@1.0.140", "rustls@0.23.28", "hyper@1.6.0", "regex@1.11.1", "clap_builder@4.5.40"];
+pub const LARGE: [&str; 2] = ["aws-lc-sys@0.29.0", "aws-lc-sys@0.30.0"];
+
+pub fn patched() -> PathBuf {
+    packed(&[&["tokio@1.44.2"], &OLD[1..]].concat())
+}
+
+/// An archive with one module for each of these crates, which cargo downloads.
+pub fn packed(crates: &[&str]) -> PathBuf {
+    let archive = cache().join(format!("{}.tar", Digest::of(crates.join(" ").as_bytes())));
+    if archive.exists() {
+        return archive;
+    }
+    let (workdir, mut modules) = (on_disk(), Vec::new());
+    fs::create_dir_all(workdir.path().join(".terraform/modules")).unwrap();
+    for (index, name) in crates.iter().enumerate() {
+        pipeline([Command::new(env!("CARGO")).args(["info", "--quiet", name]).current_dir("/")]);
+        let mut sources = fs::read_dir(registry_sources())
+            .unwrap()
+            .map(|registry| registry.unwrap().path().join(name.replace('@', "-")));
+        let dir = format!(".terraform/modules/m{index}");
+        pipeline([Command::new("cp")
+            .arg("-r")
+            .arg(sources.find(|source| source.exists()).unwrap())
+            .arg(workdir.path().join(&dir))]);
+        modules.push(serde_json::json!({"Dir": dir}));
+    }
+    fs::write(
+        workdir.path().join(".terraform/modules/modules.json"),
+        serde_json::json!({"Modules": modules}).to_string(),
+    )
+    .unwrap();
+    pipeline([hashfirst().arg("pack").args([workdir.path(), &archive]).stderr(Stdio::null())]);
+    archive
+}
+
+/// Pushes `new` to a store that has `old`, or pulls it over `old`. Also returns the bytes on the wire.
+pub fn update(verb: &str, flags: &[&str], [old, new]: [&Path; 2], rate: Option<f64>) -> (Sample, u64) {
+    let folder = on_tmpfs();
+    let (store, out) = (folder.path().join("store"), folder.path().join("out"));
+    let (_seeding, address) = serve(&store);
+    let seeded =
+        hashfirst().arg("push").arg(if verb == "push" { old } else { new }).args(["--to", &address]).output().unwrap();
+    // A new server, so that its peak is that of this transfer.
+    let (server, address) = serve(&store);
+    let (relay, mut client) = (Relay::to(&address, rate), hashfirst());
+    if verb == "push" {
+        client.arg(verb).arg(new).arg("--to");
+    } else {
+        fs::copy(old, &out).unwrap();
+        client.args([verb, str::from_utf8(&seeded.stdout[..64]).unwrap()]).arg(&out).arg("--from");
+    }
+    let mut sample = pipeline([client.arg(&relay.address).args(flags).args(["--retries", "0"])]);
+    sample.memory.push(server.peak());
+    (sample, relay.carried())
+}

@@ -1,0 +1,105 @@
+//! A bucket behind a link that is slow, loses answers or damages bytes. The sockets are real, and so is the time.
+
+use std::{sync::Arc, time::Duration};
+
+use hashfirst::store::{self, StoreOptions};
+
+use crate::{place::*, s3::Fault, *};
+
+fn is_completion(line: &str) -> bool {
+    line.starts_with("POST") && line.contains("uploadId")
+}
+
+/// Gives the first request that `matches` this fault.
+fn once(place: &Place, matches: fn(&str) -> bool, fault: Fault) {
+    let mut fault = Some(fault);
+    place.s3.as_ref().unwrap().tamper(move |line| fault.take_if(|_| matches(line)));
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn neither_a_slow_upload_nor_a_slow_completion_is_given_up_after_30_seconds() {
+    let [slow, late] = [(); 2].map(|()| Place::bucket());
+    let pace = Arc::default();
+    slow.s3.as_ref().unwrap().tamper(move |_| Some(Fault::Slow(Arc::clone(&pace))));
+    once(&late, is_completion, Fault::Delay(Duration::from_secs(32)));
+    let store_in = async |place: &Place| {
+        // Far less than a part takes, which therefore must be seen to move.
+        let store = place.open_with(StoreOptions::new().stall_timeout(Duration::from_secs(15))).await;
+        store.put(&upload(1, 20 * MIB).await).await.unwrap();
+        assert_eq!(["PUT", "POST"].map(|method| place.s3.as_ref().unwrap().count(method, "")), [3, 2]);
+    };
+    tokio::join!(store_in(&slow), store_in(&late));
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_request_that_stops_moving_is_made_again() {
+    let place = Place::bucket();
+    let store = place.open_with(StoreOptions::new().stall_timeout(Duration::from_millis(500))).await;
+    for method in [|line: &str| line.starts_with("HEAD"), |line: &str| line.starts_with("PUT")] {
+        once(&place, method, Fault::Delay(Duration::from_secs(3600)));
+        let upload = upload(place.s3.as_ref().unwrap().count("", "") as u64, 100).await;
+        tokio::time::timeout(Duration::from_secs(60), store.put(&upload)).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_completion_whose_answer_is_lost_counts_once_the_new_object_is_seen() {
+    let place = Place::bucket();
+    let (s3, store, upload) = (place.s3.as_ref().unwrap(), place.open().await, upload(1, 9 * MIB).await);
+    let gone = || Fault::Answer(404, "<Error><Code>NoSuchUpload</Code></Error>");
+    place.overwrite(&key(upload.digest()), vec![1]).await;
+    once(&place, is_completion, gone());
+    assert!(store.put(&upload).await.is_err());
+    let mut first = Some(Fault::LoseAnswer);
+    s3.tamper(move |line| is_completion(line).then(|| first.take().unwrap_or_else(gone)));
+    store.put(&upload).await.unwrap();
+    assert_eq!((s3.count("POST", "uploadId"), store.check().await.unwrap().sound()), (3, 1));
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn an_answer_that_will_not_change_gets_one_attempt_and_is_named() {
+    for (status, body, words) in [
+        (301, "", "set AWS_REGION to eu-west-3"),
+        (
+            400,
+            "<Error><Code>InvalidArgument</Code><Message>No\n</Message></Error>",
+            "a bad request (InvalidArgument: No )",
+        ),
+        (403, "", "lack this permission"),
+        (404, "<Error><Code>NoSuchBucket</Code></Error>", "does not exist"),
+    ] {
+        let place = Place::bucket();
+        let s3 = place.s3.as_ref().unwrap();
+        s3.tamper(move |_| Some(Fault::Answer(status, body)));
+        let Err(store::Error::Transfer(Error::Backend { source, retryable, .. })) = place.open().await.list().await
+        else {
+            panic!("{status}")
+        };
+        assert!(!retryable && s3.count("", "") == 1 && source.to_string().contains(words), "{source}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn bytes_that_are_damaged_on_the_way_fail_the_buckets_checksum_and_go_again() {
+    for (size, requests) in [(100, 2), (9 * MIB, 3)] {
+        let place = Place::bucket();
+        // A signed payload has a hash of its own, which would hide a missing checksum.
+        let store = place.open_with(StoreOptions::new().s3_setting("AWS_UNSIGNED_PAYLOAD", "true")).await;
+        once(&place, |line| line.starts_with("PUT"), Fault::Damage);
+        store.put(&upload(1, size).await).await.unwrap();
+        assert_eq!(
+            (place.s3.as_ref().unwrap().count("PUT", "x-amz-checksum-sha256:"), store.check().await.unwrap().sound()),
+            (requests, 1)
+        );
+    }
+    let place = Place::bucket();
+    let store =
+        place.open_with(StoreOptions::new().s3_setting("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED")).await;
+    store.put(&upload(1, 9 * MIB).await).await.unwrap();
+    assert_eq!(place.s3.as_ref().unwrap().count("", "x-amz-checksum"), 0);
+}
