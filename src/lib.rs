@@ -20,11 +20,11 @@
 //! | split and rebuild with no runtime | [`Splitter`], [`DataBuilder`] |
 //! | send one way | [`Upload`], [`send`], [`Sender`], [`Upload::frames`] |
 //! | receive into memory, a file or a writer | [`receive`], [`Receiver`], or [`Intake`] in your own loop |
-//! | carry frames over a socket or byte messages | [`transport`] |
-//! | resume, skip and get a receipt | [`resumable`] |
-//! | keep payloads by digest, and serve them | [`store`] |
+//! | carry frames over a socket or byte messages, or many transfers on one session | [`transport`] |
+//! | resume, skip, send only what is new, and get a receipt | [`resumable`] |
+//! | keep payloads by digest, serve them, or cache them | [`store`] |
 //! | talk to Coder | [`provisioner`] |
-//! | pack and unpack Terraform modules | `archive` |
+//! | pack and unpack Terraform modules and templates | `archive` |
 //!
 //! Everything async needs a tokio runtime with timers.
 //!
@@ -32,7 +32,7 @@
 //! | --- | --- |
 //! | `archive` (default) | the `archive` module |
 //! | `yamux` | yamux for [`provisioner`] |
-//! | `zstd` | compression in two-way transfer; needs a C compiler |
+//! | `zstd` | compression and delta in two-way transfer, and zstd archives; needs a C compiler |
 //! | `s3` | S3 as a [`store`]; needs a C compiler |
 //! | `cli` | the `hashfirst` command |
 

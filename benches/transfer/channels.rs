@@ -53,7 +53,7 @@ pub fn play(role: &str, arguments: &[String]) {
         let (sink, stream) = byte_stream(socket, &Limits::default());
         if role == "plain" {
             let sending = async { tokio::spawn(async move { Sender::new().send(sink, stream, &upload).await }).await };
-            return drop(measure("", sending).await.unwrap().unwrap());
+            return assert!(!measure("", sending).await.unwrap().unwrap().already_present());
         }
         let channels = multiplex(sink, stream, Side::Client);
         let push = async |upload: Upload| {

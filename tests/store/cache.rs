@@ -156,7 +156,8 @@ async fn jobs_share_one_download_and_a_waiter_takes_over_from_one_that_dies() {
     assert!(died.is_err() && connections.load(SeqCst) == 2 && place.partials().is_empty());
     let downloads: Vec<_> =
         fetched.iter().map(|(_, outcome)| outcome).filter(|outcome| !outcome.already_present()).collect();
-    assert!(downloads.len() == 1 && downloads[0].resumed_from() >= 6 * PIECE as u64, "{downloads:?}");
+    // How far the first job came depends on how many "busy" frames its link had to carry.
+    assert!(downloads.len() == 1 && downloads[0].resumed_from() > 0, "{downloads:?}");
     for (fetched, _) in &fetched {
         assert_eq!(fetched.to_bytes().await.unwrap(), noise(1, 20 * PIECE));
     }

@@ -20,12 +20,12 @@ fn once(place: &Place, matches: fn(&str) -> bool, fault: Fault) {
 #[ignore = "needs an S3 server"]
 async fn neither_a_slow_upload_nor_a_slow_completion_is_given_up_after_30_seconds() {
     let [slow, late] = [(); 2].map(|()| Place::bucket());
-    let pace = Arc::default();
+    let pace = Arc::new(std::sync::Mutex::new(std::time::Instant::now()));
     slow.s3.as_ref().unwrap().tamper(move |_| Some(Fault::Slow(Arc::clone(&pace))));
     once(&late, is_completion, Fault::Delay(Duration::from_secs(32)));
     let store_in = async |place: &Place| {
         // Far less than a part takes, which therefore must be seen to move.
-        let store = place.open_with(StoreOptions::new().stall_timeout(Duration::from_secs(15))).await;
+        let store = place.open_with(StoreOptions::new().stall_timeout(Duration::from_secs(20))).await;
         store.put(&upload(1, 20 * MIB).await).await.unwrap();
         assert_eq!(["PUT", "POST"].map(|method| place.s3.as_ref().unwrap().count(method, "")), [3, 2]);
     };
@@ -88,12 +88,11 @@ async fn an_answer_that_will_not_change_gets_one_attempt_and_is_named() {
 async fn bytes_that_are_damaged_on_the_way_fail_the_buckets_checksum_and_go_again() {
     for (size, requests) in [(100, 2), (9 * MIB, 3)] {
         let place = Place::bucket();
-        // A signed payload has a hash of its own, which would hide a missing checksum.
-        let store = place.open_with(StoreOptions::new().s3_setting("AWS_UNSIGNED_PAYLOAD", "true")).await;
+        let store = place.open().await;
         once(&place, |line| line.starts_with("PUT"), Fault::Damage);
         store.put(&upload(1, size).await).await.unwrap();
         assert_eq!(
-            (place.s3.as_ref().unwrap().count("PUT", "x-amz-checksum-sha256:"), store.check().await.unwrap().sound()),
+            (place.s3.as_ref().unwrap().count("PUT", "content-md5:"), store.check().await.unwrap().sound()),
             (requests, 1)
         );
     }
@@ -101,5 +100,5 @@ async fn bytes_that_are_damaged_on_the_way_fail_the_buckets_checksum_and_go_agai
     let store =
         place.open_with(StoreOptions::new().s3_setting("AWS_REQUEST_CHECKSUM_CALCULATION", "WHEN_REQUIRED")).await;
     store.put(&upload(1, 9 * MIB).await).await.unwrap();
-    assert_eq!(place.s3.as_ref().unwrap().count("", "x-amz-checksum"), 0);
+    assert_eq!(place.s3.as_ref().unwrap().count("", "content-md5"), 0);
 }

@@ -9,7 +9,7 @@ use std::{
         atomic::{AtomicBool, Ordering},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Sees a request line.
@@ -18,8 +18,8 @@ type Rule = Box<dyn FnMut(&str) -> Option<Fault> + Send>;
 pub enum Fault {
     /// In the server's place.
     Answer(u16, &'static str),
-    /// The requests that share this lock move 0.5 MB a second together.
-    Slow(Arc<Mutex<()>>),
+    /// The requests that share this time, when the link is next free, move 0.5 MB a second together.
+    Slow(Arc<Mutex<Instant>>),
     Delay(Duration),
     LoseAnswer,
     Damage,
@@ -111,8 +111,11 @@ fn relay(mut client: TcpStream, port: u16, rule: impl Fn(&str) -> Option<Fault>)
         let (mut body, fault) = (vec![0; length.unwrap_or(0)], rule(&head));
         for part in body.chunks_mut(50_000) {
             if let Some(Fault::Slow(pace)) = &fault {
-                let _turn = pace.lock().unwrap();
-                thread::sleep(Duration::from_millis(100));
+                let mut free_at = pace.lock().unwrap();
+                *free_at = Instant::now().max(*free_at) + Duration::from_millis(100);
+                let pause = *free_at - Instant::now();
+                drop(free_at);
+                thread::sleep(pause);
             }
             requests.read_exact(part)?;
         }

@@ -128,13 +128,11 @@ impl Folder {
 /// The names in a shard's folder that are digests of that shard, as we write them.
 fn digests_in(folder: &Path, shard: u8) -> io::Result<Vec<Digest>> {
     let mut digests = Vec::new();
-    for entry in fs::read_dir(folder)
-        .map(Some)
-        .or_else(|error| if folder.is_dir() { Err(error) } else { Ok(None) })
-        .at(folder)?
-        .into_iter()
-        .flatten()
-    {
+    let listed = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
+        listed => if_exists(listed).at(folder)?,
+    };
+    for entry in listed.into_iter().flatten() {
         let name = entry.at(folder)?.file_name();
         let name = name.to_str().filter(|name| name.len() == 64 && !name.bytes().any(|byte| byte.is_ascii_uppercase()));
         digests

@@ -1,7 +1,7 @@
 //! Makes a bucket's client from the environment and the options.
 
 use object_store::{
-    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, Checksum},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key},
     path::Path,
 };
 
@@ -37,15 +37,13 @@ pub(super) fn build(location: &str, options: &StoreOptions) -> Result<(AmazonS3,
             "AWS_PROFILE is set, but profiles are not read; export its keys with `eval \"$(aws configure export-credentials --format env)\"`, and set AWS_REGION",
         ));
     }
-    match setting(CHECKSUMS).map(|value| value.to_ascii_lowercase()).as_deref() {
-        None | Some("when_supported") if builder.get_config_value(&Key::Checksum).is_none() => {
-            builder = builder.with_checksum_algorithm(Checksum::SHA256)
-        }
-        None | Some("when_supported" | "when_required") => {}
+    let sends_checksums = match setting(CHECKSUMS).map(|value| value.to_ascii_lowercase()).as_deref() {
+        None | Some("when_supported") => true,
+        Some("when_required") => false,
         Some(other) => {
             return Err(Error::location(format_args!("{CHECKSUMS} is {other:?}, not when_supported or when_required")));
         }
-    }
+    };
     let endpoint =
         [Key::S3Endpoint, Key::Endpoint].iter().find_map(|key| builder.get_config_value(key)).unwrap_or_default();
     // Like the AWS tools, take an `http://` endpoint as meant.
@@ -53,6 +51,7 @@ pub(super) fn build(location: &str, options: &StoreOptions) -> Result<(AmazonS3,
         builder = builder.with_allow_http(true);
     }
     let connector = Connector {
+        sends_checksums,
         stall_timeout: options.stall_timeout,
         keeps_timeout: setting("AWS_TIMEOUT").or_else(|| setting("timeout")).is_some(),
     };

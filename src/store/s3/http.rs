@@ -5,8 +5,10 @@
 
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures::TryStreamExt;
+use md5::{Digest, Md5};
 use object_store::{
     ClientOptions, PutPayload,
     client::{
@@ -16,7 +18,10 @@ use object_store::{
 };
 use tokio::{sync::watch, time::timeout};
 
-use crate::protocol::{KIB, plain_text};
+use crate::{
+    protocol::{KIB, plain_text},
+    runtime::{Halt, Task, offload},
+};
 
 /// A body goes out in slices of this size, each of which tells when it has been written.
 const SLICE: usize = 64 * KIB;
@@ -27,8 +32,9 @@ const PATIENCE_AFTER_A_WRITE: u32 = 10;
 const PASSING: [&str; 5] =
     ["BadDigest", "IncompleteBody", "InvalidDigest", "RequestTimeout", "XAmzContentSHA256Mismatch"];
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct Connector {
+    pub(super) sends_checksums: bool,
     pub(super) stall_timeout: Duration,
     /// Whether the user has asked for a limit on whole requests.
     pub(super) keeps_timeout: bool,
@@ -37,25 +43,22 @@ pub(super) struct Connector {
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let options = if self.keeps_timeout { options.clone() } else { options.clone().with_timeout_disabled() };
-        Ok(HttpClient::new(Watched {
-            inner: ReqwestConnector::default().connect(&options)?,
-            stall_timeout: self.stall_timeout,
-        }))
+        Ok(HttpClient::new(Watched { inner: ReqwestConnector::default().connect(&options)?, settings: *self }))
     }
 }
 
 #[derive(Debug)]
 struct Watched {
     inner: HttpClient,
-    stall_timeout: Duration,
+    settings: Connector,
 }
 
 #[async_trait::async_trait]
 impl HttpService for Watched {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (head, body) = request.into_parts();
-        let patience =
-            self.stall_timeout.saturating_mul(if head.method.is_safe() { 1 } else { PATIENCE_AFTER_A_WRITE });
+        let ((mut head, body), Connector { stall_timeout, sends_checksums, .. }) =
+            (request.into_parts(), self.settings);
+        let patience = stall_timeout.saturating_mul(if head.method.is_safe() { 1 } else { PATIENCE_AFTER_A_WRITE });
         // The source of an instance's keys is asked in another way after a 403.
         let is_for_keys = head.headers.contains_key("x-aws-ec2-metadata-token-ttl-seconds");
         let (written, mut moves) = watch::channel(());
@@ -63,10 +66,20 @@ impl HttpService for Watched {
             drop(written);
             body
         } else {
-            sliced(body, written).await?
+            let blocks: Vec<Bytes> = HttpResponseBody::new(body).bytes_stream().try_collect().await?;
+            if sends_checksums && head.method == "PUT" {
+                let checksum = content_md5(blocks.clone())
+                    .await
+                    .map_err(|halt| HttpError::new(HttpErrorKind::Unknown, crate::Error::from(halt)))?;
+                head.headers.insert(
+                    "content-md5",
+                    checksum.try_into().map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
+                );
+            }
+            sliced(&blocks, written)
         };
         let stalled = async {
-            while within(self.stall_timeout, moves.changed()).await?.is_ok() {}
+            while within(stall_timeout, moves.changed()).await?.is_ok() {}
             within(patience, std::future::pending()).await
         };
         let (head, body) = tokio::select! {
@@ -96,11 +109,15 @@ async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, 
     timeout(limit, work).await.map_err(stalled)
 }
 
+/// The oldest of S3's checksums. SeaweedFS, for one, accepts the newer `x-amz-checksum` headers and ignores them.
+fn content_md5(blocks: Vec<Bytes>) -> Task<String, Halt> {
+    offload(move || BASE64_STANDARD.encode(blocks.iter().fold(Md5::new(), Md5::chain_update).finalize()))
+}
+
 /// The HTTP client drops each slice once it has written it, which is the only sign of progress that it gives.
-async fn sliced(body: HttpRequestBody, written: watch::Sender<()>) -> Result<HttpRequestBody, HttpError> {
-    let blocks: Vec<Bytes> = HttpResponseBody::new(body).bytes_stream().try_collect().await?;
+fn sliced(blocks: &[Bytes], written: watch::Sender<()>) -> HttpRequestBody {
     let slices = blocks.iter().flat_map(|block| block.chunks(SLICE).map(|slice| block.slice_ref(slice)));
-    Ok(slices.map(|data| Bytes::from_owner(Slice { data, written: written.clone() })).collect::<PutPayload>().into())
+    slices.map(|data| Bytes::from_owner(Slice { data, written: written.clone() })).collect::<PutPayload>().into()
 }
 
 struct Slice {
