@@ -22,12 +22,9 @@ use hashfirst::{
     BoxError, Digest, Limits,
     archive::{self, Unpacker},
     store::{Server, Store, StoreOptions},
-    transport::{self, ChannelSink, ChannelStream, Channels, Role},
+    transport::{self, Channels, Reconnecting, Role},
 };
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::Mutex,
-};
+use tokio::net::{TcpListener, TcpStream};
 
 const RUNNERS: usize = 3;
 const JOBS: usize = 12;
@@ -43,12 +40,12 @@ async fn main() -> Result<(), BoxError> {
 
     let moved = Arc::new(AtomicU64::new(0));
     let runners = (0..RUNNERS).map(async |number| {
-        let cut_after = (number == 0).then_some(MODULE_SIZE as u64 / 2);
-        let link = Link { address, moved: moved.clone(), session: Mutex::new((None, cut_after)) };
+        let mut cut_after = (number == 0).then_some(MODULE_SIZE as u64 / 2);
+        let session = Reconnecting::new(|| connect(address, moved.clone(), cut_after.take()));
         let home = folder.path().join(format!("runner-{number}"));
         let cache = StoreOptions::new().quota(10 << 30).evict(true).open(home.join("cache")).await?;
         let jobs = digests.iter().cycle().take(JOBS).enumerate().map(async |(job, &digest)| {
-            let modules = cache.fetch(digest, || link.open()).await?;
+            let modules = cache.fetch(digest, || session.open()).await?;
             Unpacker::new().upload(&modules, home.join(format!("job-{job}"))).await?;
             Ok::<_, BoxError>(modules.size())
         });
@@ -60,39 +57,22 @@ async fn main() -> Result<(), BoxError> {
     Ok(())
 }
 
-/// A runner's one session, which is replaced when it breaks.
-struct Link {
-    address: SocketAddr,
-    moved: Arc<AtomicU64>,
-    /// With it, after how many bytes the next one is cut.
-    session: Mutex<(Option<Channels>, Option<u64>)>,
-}
-
-impl Link {
-    async fn open(&self) -> Result<(ChannelSink, ChannelStream), BoxError> {
-        let channels = match &mut *self.session.lock().await {
-            (Some(channels), _) if !channels.is_closed() => channels.clone(),
-            (session, cut_after) => session.insert(self.connect(cut_after.take()).await?).clone(),
-        };
-        Ok(channels.open().await?)
-    }
-
-    async fn connect(&self, cut_after: Option<u64>) -> Result<Channels, BoxError> {
-        let socket = TcpStream::connect(self.address).await?;
-        socket.set_nodelay(true)?;
-        let (sink, stream) = transport::byte_stream(socket, &Limits::default());
-        let (moved, mut left) = (self.moved.clone(), cut_after.unwrap_or(u64::MAX));
-        let stream = stream.take_while(move |frame| {
-            let len = frame.as_ref().map_or(0, |frame| frame.encoded_len() as u64);
-            moved.fetch_add(len, Relaxed);
-            left = left.saturating_sub(len);
-            if left == 0 {
-                println!("a link is cut");
-            }
-            ready(left > 0)
-        });
-        Ok(transport::multiplex(sink, stream, Role::Client))
-    }
+/// A runner's one session, which counts what arrives and is cut after that many bytes.
+async fn connect(address: SocketAddr, moved: Arc<AtomicU64>, cut_after: Option<u64>) -> Result<Channels, BoxError> {
+    let socket = TcpStream::connect(address).await?;
+    socket.set_nodelay(true)?;
+    let (sink, stream) = transport::byte_stream(socket, &Limits::default());
+    let mut left = cut_after.unwrap_or(u64::MAX);
+    let stream = stream.take_while(move |frame| {
+        let len = frame.as_ref().map_or(0, |frame| frame.encoded_len() as u64);
+        moved.fetch_add(len, Relaxed);
+        left = left.saturating_sub(len);
+        if left == 0 {
+            println!("a link is cut");
+        }
+        ready(left > 0)
+    });
+    Ok(transport::multiplex(sink, stream, Role::Client))
 }
 
 async fn listen(store: Store) -> Result<SocketAddr, BoxError> {

@@ -16,7 +16,7 @@ mod messages;
 mod reader;
 mod writer;
 
-pub use channels::{ChannelOptions, ChannelSink, ChannelStream, Channels, Role, multiplex};
+pub use channels::{ChannelOptions, ChannelSink, ChannelStream, Channels, Reconnecting, Role, multiplex};
 use futures::{Sink, TryStream};
 pub use memory::{MemorySink, MemoryStream, pair};
 pub use messages::{MessageSink, MessageStream, messages};

@@ -215,3 +215,19 @@ async fn bytes_that_trickle_in_keep_a_channel_alive() {
     let (client, server) = (multiplex(near.0, near.1, Role::Client), multiplex(far.0, far.1, Role::Server));
     transfer(&client, &server, &Upload::from_bytes(noise(1, 200 * KIB)).await.unwrap()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn openers_share_one_session_and_a_broken_one_is_replaced_once() {
+    let peers = Mutex::new(Vec::new());
+    let shared = hashfirst::transport::Reconnecting::new(|| async {
+        sleep(SECOND).await;
+        let (client, server) = session(ChannelOptions::new());
+        peers.lock().unwrap().push(server);
+        Ok::<_, Error>(client)
+    });
+    for _ in 0..2 {
+        assert!(join_all((0..5).map(|_| shared.open())).await.iter().all(Result::is_ok));
+        assert_eq!(std::mem::take(&mut *peers.lock().unwrap()).len(), 1);
+        sleep(SECOND).await;
+    }
+}

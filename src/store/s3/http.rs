@@ -5,26 +5,18 @@
 
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use futures::TryStreamExt;
-use md5::{Digest, Md5};
+use futures::{FutureExt, TryStreamExt};
 use object_store::{
-    ClientOptions, PutPayload,
+    ClientOptions,
     client::{
-        HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody, HttpResponse,
-        HttpResponseBody, HttpService, ReqwestConnector,
+        HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
     },
 };
 use tokio::{sync::watch, time::timeout};
 
-use crate::{
-    protocol::{KIB, plain_text},
-    runtime::{Halt, Task, offload},
-};
+use super::uploader::{Uploader, lasting, passing};
+use crate::protocol::plain_text;
 
-/// A body goes out in slices of this size, each of which tells when it has been written.
-const SLICE: usize = 64 * KIB;
 /// How many stall timeouts the answer to a write may take. The system's buffers may still hold megabytes of
 /// it, and completing a multipart upload can take minutes.
 const PATIENCE_AFTER_A_WRITE: u32 = 10;
@@ -32,61 +24,58 @@ const PATIENCE_AFTER_A_WRITE: u32 = 10;
 const PASSING: [&str; 5] =
     ["BadDigest", "IncompleteBody", "InvalidDigest", "RequestTimeout", "XAmzContentSHA256Mismatch"];
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug)]
 pub(super) struct Connector {
     pub(super) sends_checksums: bool,
     pub(super) stall_timeout: Duration,
-    /// Whether the user has asked for a limit on whole requests.
+    /// Whether the user has asked for a limit on whole requests, other than uploads.
     pub(super) keeps_timeout: bool,
 }
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let options = if self.keeps_timeout { options.clone() } else { options.clone().with_timeout_disabled() };
-        Ok(HttpClient::new(Watched { inner: ReqwestConnector::default().connect(&options)?, settings: *self }))
+        let uploader = Uploader::new(&options, self.sends_checksums)
+            .map_err(|error| object_store::Error::Generic { store: "S3", source: error.into() })?;
+        Ok(HttpClient::new(Watched {
+            inner: ReqwestConnector::default().connect(&options)?,
+            uploader,
+            stall_timeout: self.stall_timeout,
+        }))
     }
 }
 
 #[derive(Debug)]
 struct Watched {
     inner: HttpClient,
-    settings: Connector,
+    uploader: Uploader,
+    stall_timeout: Duration,
 }
 
 #[async_trait::async_trait]
 impl HttpService for Watched {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let ((mut head, body), Connector { stall_timeout, sends_checksums, .. }) =
-            (request.into_parts(), self.settings);
-        let patience = stall_timeout.saturating_mul(if head.method.is_safe() { 1 } else { PATIENCE_AFTER_A_WRITE });
+        let patience =
+            self.stall_timeout.saturating_mul(if request.method().is_safe() { 1 } else { PATIENCE_AFTER_A_WRITE });
         // The source of an instance's keys is asked in another way after a 403.
-        let is_for_keys = head.headers.contains_key("x-aws-ec2-metadata-token-ttl-seconds");
+        let is_for_keys = request.headers().contains_key("x-aws-ec2-metadata-token-ttl-seconds");
         let (written, mut moves) = watch::channel(());
-        let body = if body.as_bytes().is_some() {
-            drop(written);
-            body
-        } else {
-            let blocks: Vec<Bytes> = HttpResponseBody::new(body).bytes_stream().try_collect().await?;
-            if sends_checksums && head.method == "PUT" {
-                let checksum = content_md5(blocks.clone())
-                    .await
-                    .map_err(|halt| HttpError::new(HttpErrorKind::Unknown, crate::Error::from(halt)))?;
-                head.headers.insert(
-                    "content-md5",
-                    checksum.try_into().map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
-                );
+        let response = match request.body().as_bytes() {
+            None => self.uploader.send(request, written).left_future(),
+            Some(_) => {
+                drop(written);
+                self.inner.execute(request).right_future()
             }
-            sliced(&blocks, written)
         };
         let stalled = async {
-            while within(stall_timeout, moves.changed()).await?.is_ok() {}
+            while within(self.stall_timeout, moves.changed()).await?.is_ok() {}
             within(patience, std::future::pending()).await
         };
-        let (head, body) = tokio::select! {
-            response = self.inner.execute(HttpRequest::from_parts(head, body)) => response,
+        let response = tokio::select! {
+            response = response => response,
             stalled = stalled => stalled,
-        }?
-        .into_parts();
+        };
+        let (head, body) = response?.into_parts();
 
         let (mut chunks, mut body) = (body.bytes_stream(), Vec::new());
         while let Some(chunk) = within(patience, chunks.try_next()).await?? {
@@ -94,11 +83,8 @@ impl HttpService for Watched {
         }
         let region = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());
         match Rejected::of(head.status.as_u16(), region, &body).filter(|_| !is_for_keys) {
-            Some(rejected) if PASSING.contains(&&*rejected.code) => {
-                Err(HttpError::new(HttpErrorKind::Request, std::io::Error::other(rejected.to_string())))
-            }
-            // A kind that `object_store` does not retry.
-            Some(rejected) => Err(HttpError::new(HttpErrorKind::Unknown, rejected)),
+            Some(rejected) if PASSING.contains(&&*rejected.code) => Err(passing(rejected.to_string())),
+            Some(rejected) => Err(lasting(rejected)),
             None => Ok(HttpResponse::from_parts(head, body.into())),
         }
     }
@@ -107,34 +93,6 @@ impl HttpService for Watched {
 async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, HttpError> {
     let stalled = |_| HttpError::new(HttpErrorKind::Timeout, crate::Error::Stalled { timeout: limit });
     timeout(limit, work).await.map_err(stalled)
-}
-
-/// The oldest of S3's checksums. SeaweedFS, for one, accepts the newer `x-amz-checksum` headers and ignores them.
-fn content_md5(blocks: Vec<Bytes>) -> Task<String, Halt> {
-    offload(move || BASE64_STANDARD.encode(blocks.iter().fold(Md5::new(), Md5::chain_update).finalize()))
-}
-
-/// The HTTP client drops each slice once it has written it, which is the only sign of progress that it gives.
-fn sliced(blocks: &[Bytes], written: watch::Sender<()>) -> HttpRequestBody {
-    let slices = blocks.iter().flat_map(|block| block.chunks(SLICE).map(|slice| block.slice_ref(slice)));
-    slices.map(|data| Bytes::from_owner(Slice { data, written: written.clone() })).collect::<PutPayload>().into()
-}
-
-struct Slice {
-    data: Bytes,
-    written: watch::Sender<()>,
-}
-
-impl AsRef<[u8]> for Slice {
-    fn as_ref(&self) -> &[u8] {
-        &self.data
-    }
-}
-
-impl Drop for Slice {
-    fn drop(&mut self) {
-        self.written.send_replace(());
-    }
 }
 
 /// An answer that another attempt would get too.

@@ -3,6 +3,7 @@
 mod client;
 mod http;
 mod object;
+mod uploader;
 
 use std::{
     fs::File,

@@ -3,6 +3,7 @@
 mod channel;
 mod driver;
 mod halves;
+mod reconnect;
 mod table;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 use driver::Driver;
 use futures::{Sink, Stream};
 pub use halves::{ChannelSink, ChannelStream};
+pub use reconnect::Reconnecting;
 use table::Table;
 use tokio::time::timeout;
 
