@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use futures::{FutureExt, SinkExt, StreamExt, channel::mpsc};
-use hashfirst::{Error, Frame, transport::{ChannelOptions, Role}};
+use hashfirst::{
+    Error, Frame,
+    transport::{ChannelOptions, Role},
+};
 use prost::encoding::{bytes, uint32, uint64};
 
 #[derive(Arbitrary, Debug)]
@@ -54,13 +57,21 @@ async fn run(input: Input) {
     for step in input.steps {
         let mut opened = None;
         match step {
-            Step::Hello { is_server, max_channels, window, max_message_size } => say(message(1010, &[is_server.into(), max_channels.into(), window.into(), max_message_size.into()], 0)),
-            Step::Signal { channel, kind, consumed } => say(message(1011, &[(1 + kind % 4).into(), consumed.into()], channel)),
+            Step::Hello { is_server, max_channels, window, max_message_size } => {
+                say(message(1010, &[is_server.into(), max_channels.into(), window.into(), max_message_size.into()], 0))
+            }
+            Step::Signal { channel, kind, consumed } => {
+                say(message(1011, &[(1 + kind % 4).into(), consumed.into()], channel))
+            }
             Step::Data { channel, len } => (0..len % 16).for_each(|_| say(message(1008, &[], channel))),
             Step::Raw(message) => say(message),
             Step::Open => opened = channels.open().now_or_never().and_then(Result::ok),
             Step::Accept => opened = channels.accept().now_or_never().flatten(),
-            Step::Send(index, len) => drop(pick(&mut sinks, index).map(|sink: &mut hashfirst::transport::ChannelSink| sink.send(Frame::Failed("x".repeat(len.into()))).now_or_never())),
+            Step::Send(index, len) => {
+                drop(pick(&mut sinks, index).map(|sink: &mut hashfirst::transport::ChannelSink| {
+                    sink.send(Frame::Failed("x".repeat(len.into()))).now_or_never()
+                }))
+            }
             Step::ReadAll(index) => {
                 if let Some(stream) = pick::<hashfirst::transport::ChannelStream>(&mut streams, index) {
                     let held = std::iter::from_fn(|| stream.next().now_or_never()??.ok()).count();
@@ -69,7 +80,9 @@ async fn run(input: Input) {
             }
             Step::Close(index) => drop(pick(&mut sinks, index).map(|sink| sink.close().now_or_never())),
             Step::DropSink(index) => drop(usize::from(index).checked_rem(sinks.len()).map(|index| sinks.remove(index))),
-            Step::DropStream(index) => drop(usize::from(index).checked_rem(streams.len()).map(|index| streams.remove(index))),
+            Step::DropStream(index) => {
+                drop(usize::from(index).checked_rem(streams.len()).map(|index| streams.remove(index)))
+            }
             Step::PeerReads => while let Some(Some(_)) = written.next().now_or_never() {},
             Step::Wait => tokio::time::sleep(Duration::from_millis(1)).await,
         }
@@ -81,5 +94,10 @@ async fn run(input: Input) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(run(input));
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(run(input));
 });

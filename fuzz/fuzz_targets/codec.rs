@@ -11,7 +11,8 @@ use prost::encoding::{bytes, encode_varint, uint64};
 
 const PIECE: usize = 4096;
 
-static BASE: LazyLock<Vec<u8>> = LazyLock::new(|| (0..400u32).flat_map(|number| *Digest::of(&number.to_be_bytes()).as_bytes()).collect());
+static BASE: LazyLock<Vec<u8>> =
+    LazyLock::new(|| (0..400u32).flat_map(|number| *Digest::of(&number.to_be_bytes()).as_bytes()).collect());
 
 #[derive(Arbitrary, Debug)]
 struct Input {
@@ -54,7 +55,10 @@ async fn run(input: Input) {
             Content::Honest if input.has_base => varints(&[0, PIECE as u64, 0, start], Vec::new()),
             Content::Honest => payload[start as usize..][..PIECE].to_vec(),
             Content::Runs(runs) => runs.iter().fold(Vec::new(), |out, (new, len, chunk, skipped)| {
-                varints(&[(*len).into(), (*chunk).into(), skipped >> (skipped % 64)], [varints(&[new.len() as u64], out), new.clone()].concat())
+                varints(
+                    &[(*len).into(), (*chunk).into(), skipped >> (skipped % 64)],
+                    [varints(&[new.len() as u64], out), new.clone()].concat(),
+                )
             }),
             Content::Repeated(byte, count) => vec![*byte; *count as usize % (1 << 20)],
             Content::Stream(_) => Vec::new(),
@@ -71,7 +75,9 @@ async fn run(input: Input) {
     let receiver = Receiver::new().base(&Upload::from_bytes(&BASE[..]).await.unwrap());
     let is_honest = matches!(input.pieces, [Content::Honest, Content::Honest]) && (12..=23).contains(&input.window_log);
     // The script does not wait for the acceptance, so it is held back until the receiver is idle.
-    let paced = futures::StreamExt::then(frames, |frame| async { (tokio::time::sleep(std::time::Duration::from_millis(1)).await, frame).1 });
+    let paced = futures::StreamExt::then(frames, |frame| async {
+        (tokio::time::sleep(std::time::Duration::from_millis(1)).await, frame).1
+    });
     match receiver.receive(sink::drain(), futures::StreamExt::chain(paced, stream::pending())).await {
         Ok((received, _)) => assert_eq!(received.to_bytes(), payload),
         Err(error) => assert!(!is_honest, "{error}"),
@@ -79,5 +85,10 @@ async fn run(input: Input) {
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(run(input));
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(run(input));
 });

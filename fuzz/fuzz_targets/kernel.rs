@@ -12,7 +12,8 @@ use kernel::Chain;
 use prost::encoding::{bytes, uint32};
 use sha2::{Digest, Sha256, block_api::compress256};
 
-const INITIAL: [u32; 8] = [0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19];
+const INITIAL: [u32; 8] =
+    [0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19];
 
 #[derive(Arbitrary, Debug)]
 struct Input {
@@ -49,7 +50,8 @@ fn flip(bytes: &mut [u8], at: Option<u16>) {
 }
 
 fn only_the_right_bytes_pass(input: &Input, right: &[u8]) {
-    let (hash, mut data, spacing) = (Sha256::digest(right).to_vec(), right.to_vec(), 64 * (1 + usize::from(input.blocks_apart % 8)));
+    let (hash, mut data, spacing) =
+        (Sha256::digest(right).to_vec(), right.to_vec(), 64 * (1 + usize::from(input.blocks_apart % 8)));
     flip(&mut data, input.flipped_data);
     // The checkpoints are those of the bytes that are sent, as a liar's would be.
     let (mut state, mut inner) = (INITIAL, Vec::new());
@@ -64,7 +66,8 @@ fn only_the_right_bytes_pass(input: &Input, right: &[u8]) {
     bytes::encode(2, &piece, &mut message);
     let built = Frame::decode(message).and_then(|frame| {
         let Frame::Piece(piece) = frame else { unreachable!() };
-        let mut builder = DataBuilder::new(DataUpload::new(UploadType::UNKNOWN, &hash, right.len() as i64, 1)?, &Limits::default())?;
+        let mut builder =
+            DataBuilder::new(DataUpload::new(UploadType::UNKNOWN, &hash, right.len() as i64, 1)?, &Limits::default())?;
         builder.add(piece).and_then(|()| builder.complete())
     });
     match built {

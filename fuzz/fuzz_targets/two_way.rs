@@ -78,10 +78,10 @@ fn invent(member: u8, fields: &[(u8, Field)], digest: Digest) -> Vec<u8> {
 async fn run(input: Input) {
     let data: Vec<u8> = (0..usize::from(input.len) * 3).map(|i| (i / 100) as u8).collect();
     let upload = UploadOptions::new().max_message_size(192).bytes(data.clone()).await.unwrap();
-let base = match input.shared {
-Some(shared) => Some(UploadOptions::new().bytes(data[data.len().min(shared.into())..].to_vec()).await.unwrap()),
-None => None,
-};
+    let base = match input.shared {
+        Some(shared) => Some(UploadOptions::new().bytes(data[data.len().min(shared.into())..].to_vec()).await.unwrap()),
+        None => None,
+    };
     let [(sender_sink, up), (receiver_sink, down)] = [(); 2].map(|()| unbounded::<Frame>());
     let [(to_receiver, receiver_stream), (to_sender, sender_stream)] =
         [(); 2].map(|()| unbounded::<Result<Frame, Error>>());
@@ -130,7 +130,8 @@ None => None,
         assert!(store.check().await.unwrap().damaged().is_empty());
         store.contains(upload.digest()).await.unwrap().then(|| upload.digest())
     };
-    let sending = Sender::new().compress(input.compress).delta(base.is_some()).send(sender_sink, sender_stream, &upload);
+    let sending =
+        Sender::new().compress(input.compress).delta(base.is_some()).send(sender_sink, sender_stream, &upload);
     let (sent, received, ()) = tokio::join!(sending, receiving, link);
     assert!(sent.is_err() || forged_reply.get() || received == Some(upload.digest()));
     assert!(sent.is_ok() || tampered.get(), "{sent:?}");

@@ -18,8 +18,17 @@ const PARTS: [&str; 10] = ["modules", "a", "b", "lock", ".terraform", "main.tf",
 #[derive(Debug, Arbitrary)]
 enum Chunk<'a> {
     Raw(&'a [u8]),
-    Entry { kind: u8, in_data_folder: bool, parts: Vec<u8>, claimed_size: Option<u32>, data: &'a [u8] },
-    Pax { key: u8, value: &'a str },
+    Entry {
+        kind: u8,
+        in_data_folder: bool,
+        parts: Vec<u8>,
+        claimed_size: Option<u32>,
+        data: &'a [u8],
+    },
+    Pax {
+        key: u8,
+        value: &'a str,
+    },
     /// The target of the next entry, if that is a link.
     Target(Vec<u8>),
     End,
@@ -58,7 +67,10 @@ fn encode(chunks: &[Chunk]) -> Vec<u8> {
                 entry(&mut out, KINDS[*kind as usize % KINDS.len()], &name, size, data);
             }
             Chunk::Pax { key, value } => {
-                let rest = format!(" {}{value}\n", ["path=.terraform/", "size=", "GNU.sparse.", "GNU.sparse.map=", ""][*key as usize % 5]);
+                let rest = format!(
+                    " {}{value}\n",
+                    ["path=.terraform/", "size=", "GNU.sparse.", "GNU.sparse.map=", ""][*key as usize % 5]
+                );
                 pax(&mut out, &rest);
             }
             Chunk::Target(parts) => {
@@ -86,7 +98,7 @@ fn snapshot(folder: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: (bool, Vec<Chunk>)| {
-let (is_template, chunks) = input;
+    let (is_template, chunks) = input;
     let root = tempfile::tempdir().unwrap();
     let (workdir, data) = (root.path().join("work"), root.path().join("work/.terraform"));
     fs::create_dir_all(data.join("modules/a")).unwrap();
@@ -99,10 +111,14 @@ let (is_template, chunks) = input;
     let mut after = snapshot(root.path());
     assert!(!matches!(result, Err(UnpackError::Transfer(_))));
     // No link may have copied a file that was there before.
-    assert!(after.iter().all(|(path, content)| content.as_deref() != Some(OLD.as_bytes()) || before.contains_key(path)));
+    assert!(
+        after.iter().all(|(path, content)| content.as_deref() != Some(OLD.as_bytes()) || before.contains_key(path))
+    );
     if let Ok(unpacked) = result {
         let is_kept = |path: &Path| {
-if is_template { return !path.starts_with(&workdir) || path.starts_with(&data); }
+            if is_template {
+                return !path.starts_with(&workdir) || path.starts_with(&data);
+            }
             !path.starts_with(&data) || (path.starts_with(data.join("modules")) && !unpacked.replaced_modules())
         };
         before.retain(|path, _| is_kept(path));

@@ -9,6 +9,8 @@ use crate::{
 
 /// How many guesses are put to a host that refuses each.
 const GUESSES: usize = 8;
+/// A small offer must not make us download and spool a huge base from a bucket.
+const MAX_DOWNLOAD_RATIO: u64 = 4;
 
 impl Store {
     /// The base that `offer` names, or else the payload nearest in size. One that `may_read` refuses
@@ -19,13 +21,13 @@ impl Store {
         mut may_read: impl FnMut(Digest) -> F,
     ) -> Option<Base> {
         let candidates = match offer.base {
-            _ if !offer.delta => return None,
+            _ if !offer.delta || offer.stream_window_log.is_none() => return None,
             Some(digest) => vec![digest],
             None => self.guess_bases(offer.header.size()).await.ok()?,
         };
         for digest in candidates.into_iter().filter(|&digest| digest != offer.header.digest()) {
             if may_read(digest).await
-                && let Ok(base) = self.open_base(digest).await
+                && let Ok(Some(base)) = self.open_base(digest, offer.header.size()).await
             {
                 return Some(base);
             }
@@ -45,12 +47,15 @@ impl Store {
         Ok(guesses)
     }
 
-    async fn open_base(&self, digest: Digest) -> Result<Base, Error> {
+    async fn open_base(&self, digest: Digest, size: u64) -> Result<Option<Base>, Error> {
         let upload = self.peek(digest).await?;
         if self.0.backend.as_folder().is_some() {
-            return Ok(upload.to_base());
+            return Ok(Some(upload.to_base()));
+        }
+        if upload.size() / MAX_DOWNLOAD_RATIO > size {
+            return Ok(None);
         }
         // Runs read the base in any order, which would be a request for each.
-        Ok(UploadOptions::new().spool_dir(&self.0.partials).spool(upload.stream()).await?.to_base())
+        Ok(Some(UploadOptions::new().spool_dir(&self.0.partials).spool(upload.stream()).await?.to_base()))
     }
 }

@@ -81,20 +81,12 @@ impl Ledger {
         self.shards.get(&shard)?.version
     }
 
-    /// Forgets the shard's entries that are not among `present`, and returns those of `present` that it lacks.
-    pub(super) fn reconcile(
-        &mut self,
-        shard: u8,
-        version: Option<SystemTime>,
-        mut present: Vec<Digest>,
-    ) -> Vec<Digest> {
-        present.sort_unstable();
+    /// Forgets the shard's entries that are not among `present`, which is sorted.
+    pub(super) fn reconcile(&mut self, shard: u8, version: Option<SystemTime>, present: &[Digest]) {
         let shard = self.shards.entry(shard).or_default();
         shard.version = version;
         let gone: Vec<Digest> =
             shard.entries.keys().copied().filter(|digest| present.binary_search(digest).is_err()).collect();
-        present.retain(|digest| !shard.entries.contains_key(digest));
         gone.into_iter().for_each(|digest| self.remove(digest));
-        present
     }
 }

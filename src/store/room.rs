@@ -1,6 +1,6 @@
 //! Keeps a store within its quota, across processes.
 
-use super::{Error, Store, ledger::Ledger};
+use super::{Error, Store, ledger::Ledger, turns::HeldTurn};
 use crate::{
     disk::Partial,
     protocol::Offer,
@@ -26,10 +26,15 @@ impl Store {
         Ok(self.0.backend.survey(ledger).await?)
     }
 
-    /// Whether `offer` fits now, if need be after evicting. If not, other transfers are in its way
-    /// which will end, so the caller should ask again. The caller has the turn for admission.
-    pub(super) async fn make_room(&self, offer: Offer, partials: Vec<Partial>) -> Result<bool, Error> {
-        let Some(quota) = self.0.options.quota else { return Ok(true) };
+    /// Gives back the turn for admission if `offer` fits now, if need be after evicting. If not, other
+    /// transfers are in its way which will end, so the caller should ask again.
+    pub(super) async fn make_room(
+        &self,
+        offer: Offer,
+        partials: Vec<Partial>,
+        turn: HeldTurn,
+    ) -> Result<Option<HeldTurn>, Error> {
+        let Some(quota) = self.0.options.quota else { return Ok(Some(turn)) };
         // After the partials were listed, so that a payload that was committed meanwhile shows in one or the other.
         let (Store(shared), mut ledger) = (self.clone(), self.take_ledger().await?);
         blocking(move || {
@@ -42,7 +47,7 @@ impl Store {
                     None => judge(&offer, quota, &taken, &ledger),
                 };
             *lock(&shared.ledger) = ledger;
-            verdict
+            Ok(verdict?.then_some(turn))
         })
         .await
     }

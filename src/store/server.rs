@@ -95,7 +95,8 @@ impl Server {
         self
     }
 
-    /// How long a client may be silent, in a transfer or before one; 60 seconds by default.
+    /// How long a client may be silent, in a transfer or before one; 60 seconds by default. A session
+    /// with channels may be idle for any time.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.timeouts.stall = timeout;
         self

@@ -118,11 +118,11 @@ impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
         lock(&self.allow)(request)
     }
 
-    /// Asks the host, and then waits for a seat.
-    async fn admit(&self, request: Request) -> Result<SemaphorePermit<'_>, Error> {
-        if !self.allows(request).await {
-            return Err(Error::denied(""));
-        }
+    async fn ask_host(&self, request: Request) -> Result<(), Error> {
+        if self.allows(request).await { Ok(()) } else { Err(Error::denied("")) }
+    }
+
+    async fn seat(&self) -> Result<SemaphorePermit<'_>, Error> {
         self.server.requests.acquire().await.map_err(|_| Error::Canceled)
     }
 
@@ -132,7 +132,8 @@ impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
         mut offer: Offer,
         tally: &mut Tally<impl FnMut(Progress)>,
     ) -> Result<Outcome, Error> {
-        let _seat = conversation.busy_with(self.admit(Request::Push(offer.header))).await?;
+        conversation.busy_with(self.ask_host(Request::Push(offer.header))).await?;
+        let _seat = conversation.busy_with(self.seat()).await?;
         offer.delta &= self.server.policy.allows_compression;
         // The hashes of a base's chunks reveal its content.
         let base = self.store.base_for(&offer, |digest| self.allows(Request::Pull(digest)));
@@ -149,15 +150,20 @@ impl<A: FnMut(Request) -> F, F: Future<Output = bool>> Service<'_, A> {
         tally: &mut Tally<impl FnMut(Progress)>,
     ) -> Result<Outcome, Error> {
         let Self { server, store, .. } = *self;
-        let _seat = conversation.busy_with(self.admit(Request::Pull(pull.digest))).await?;
-        let found = async {
+        conversation.busy_with(self.ask_host(Request::Pull(pull.digest))).await?;
+        let find = || async move {
             // Ends in time for the answer to be "not visible yet", and not a stall.
             let wait = pull.wait.min(server.timeouts.busy - server.timeouts.busy / 10);
             let found =
                 if wait.is_zero() { store.get(pull.digest).await } else { store.wait_for(pull.digest, wait).await };
             found.map_err(super::Error::into_transfer_error)
         };
-        let upload = conversation.busy_with(found).await?;
+        // A pull waits for its payload without a seat, which the push may need, and for a seat without a descriptor.
+        let awaited = if pull.wait.is_zero() { None } else { Some(conversation.busy_with(find()).await?) };
+        let (_seat, upload) = match awaited.and_then(|upload| Some((server.requests.try_acquire().ok()?, upload))) {
+            Some(seated) => seated,
+            None => (conversation.busy_with(self.seat()).await?, conversation.busy_with(find()).await?),
+        };
         *size = Some(upload.size());
         let cap = pull
             .max_message_size

@@ -50,7 +50,7 @@ impl Store {
             base.as_mut().await;
             let turn = self.admission().await?;
             let (_, partials) = self.remove_expired().await?;
-            if self.make_room(offer, partials).await? {
+            if let Some(turn) = self.make_room(offer, partials, turn).await? {
                 let folder = self.0.partials.clone();
                 // From here on the partial itself holds the room.
                 let claim = blocking(move || {
@@ -59,7 +59,6 @@ impl Store {
                 });
                 break claim.await?;
             }
-            drop(turn);
             tokio::time::sleep(RIVAL_POLL).await;
         };
         let store = self.clone();

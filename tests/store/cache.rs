@@ -220,3 +220,33 @@ async fn a_stored_payload_goes_to_coders_init_as_it_is() {
     let done = Session::connect(near, Config::new()).init(init, drop, std::future::pending::<()>()).await.unwrap();
     assert_eq!(done.modules().digest(), Some(upload.digest()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_damaged_copy_that_was_replaced_comes_to_count_with_its_real_size() {
+    let (place, whole) = (Place::folder(), upload(1, 100).await);
+    place.overwrite(&crate::place::key(whole.digest()), vec![1]).await;
+    let store = place.open_with(StoreOptions::new().quota(150)).await;
+    store.put(&whole).await.unwrap();
+    sleep(60 * SECOND).await;
+    assert!(matches!(
+        store.put(&upload(2, 100).await).await,
+        Err(hashfirst::store::Error::QuotaExceeded { used: 100, .. })
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pulls_that_wait_do_not_keep_out_the_push_that_they_wait_for() {
+    let (place, upload, server) = (Place::folder(), upload(1, 100).await, Server::new().max_connections(2));
+    let (store, (sink, stream)) = (place.open().await, connect(&server, &place.open().await));
+    let channels = hashfirst::transport::multiplex(sink, stream, hashfirst::transport::Role::Client);
+    let pulls =
+        join_all((0..4).map(|_| {
+            Receiver::new().retries(0).wait(100 * SECOND).pull_to_memory(|| channels.open(), upload.digest())
+        }));
+    let push = async {
+        sleep(SECOND).await;
+        let (sink, stream) = connect(&server, &store);
+        Sender::new().send(sink, stream, &upload).await.unwrap()
+    };
+    assert!(tokio::join!(pulls, push).0.iter().all(Result::is_ok));
+}

@@ -95,12 +95,14 @@ async fn a_bucket_reads_a_base_only_when_it_is_named() {
     let place = Place::bucket();
     let (s3, store, base) = (place.s3.as_ref().unwrap(), place.open().await, upload(1, MIB).await);
     store.put(&base).await.unwrap();
-    for (sender, len, reads) in
-        [(Sender::new().delta(true), MIB + 8, 0), (Sender::new().base(base.digest()), MIB + 16, 1)]
-    {
+    for (sender, len, reads) in [
+        (Sender::new().delta(true), MIB + 8, 0),
+        (Sender::new().base(base.digest()), MIB + 16, 1),
+        (Sender::new().base(base.digest()), 200_000, 1),
+    ] {
         let (sink, stream) = connect(&Server::new(), &store);
         let outcome = sender.send(sink, stream, &upload(1, len).await).await.unwrap();
-        assert_eq!((s3.count("GET", ""), outcome.wire_bytes() < 30_000), (reads, reads == 1));
+        assert_eq!((s3.count("GET", ""), outcome.wire_bytes() < 30_000), (reads, len == MIB + 16));
     }
-    assert_eq!(store.check().await.unwrap().sound(), 3);
+    assert_eq!(store.check().await.unwrap().sound(), 4);
 }

@@ -231,3 +231,28 @@ async fn openers_share_one_session_and_a_broken_one_is_replaced_once() {
         sleep(SECOND).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_has_gone_silent_is_replaced_and_an_idle_one_is_not() {
+    for passed in [0, 6] {
+        let (mut messages, sessions) = (0.., Mutex::new(0));
+        let rule = Arc::new(Mutex::new(once(move |_| messages.next() == Some(passed), Fate::Silence)));
+        let shared = hashfirst::transport::Reconnecting::new(|| {
+            *sessions.lock().unwrap() += 1;
+            let rule = rule.clone();
+            let (near, far) = link(move |passing| rule.lock().unwrap()(passing));
+            let server = multiplex(far.0, far.1, Role::Server);
+            tokio::spawn(async move {
+                while let Some((sink, stream)) = server.accept().await {
+                    tokio::spawn(Receiver::new().receive(sink, stream));
+                }
+            });
+            std::future::ready(Ok::<_, Error>(multiplex(near.0, near.1, Role::Client)))
+        });
+        for _ in 0..2 {
+            Sender::new().retries(1).send_with_retry(|| shared.open(), &upload(1, 100 * KIB).await).await.unwrap();
+            sleep(1000 * SECOND).await;
+        }
+        assert_eq!(*sessions.lock().unwrap(), 2, "{passed}");
+    }
+}

@@ -68,8 +68,18 @@ impl Folder {
             let path = self.shard(PAYLOADS, shard);
             let version = if_exists(fs::metadata(&path).and_then(|found| found.modified())).at(&path)?;
             if is_stale || version != ledger.version(shard) {
-                for digest in ledger.reconcile(shard, version, digests_in(&path, shard)?) {
-                    self.stored_entry(digest)?.into_iter().for_each(|entry| ledger.insert(entry));
+                let mut present = digests_in(&path, shard)?;
+                present.sort_unstable();
+                ledger.reconcile(shard, version, &present);
+                for digest in present {
+                    // A known payload changes its size when a damaged copy is replaced.
+                    let known = ledger.get(digest).map(|entry| entry.size);
+                    if is_stale || known.is_none() {
+                        self.stored_entry(digest)?
+                            .into_iter()
+                            .filter(|entry| Some(entry.size) != known)
+                            .for_each(|entry| ledger.insert(entry));
+                    }
                 }
             }
         }

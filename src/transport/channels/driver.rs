@@ -84,17 +84,26 @@ impl Driver {
                     match traffic? {
                         Traffic::Received(frame) => {
                             since[Direction::In as usize] = Instant::now();
-                            lock(&self.shared).receive(frame)?;
+                            let mut table = lock(&self.shared);
+                            table.heard_at = Instant::now();
+                            table.receive(frame)?;
                         }
-                        Traffic::Drained => since[Direction::Out as usize] = Instant::now(),
+                        Traffic::Drained => {
+                            since[Direction::Out as usize] = Instant::now();
+                            last_words.extend();
+                        }
                         Traffic::Ended => return Ok(()),
                     }
                     continue;
                 }
             };
+            match moved {
+                Direction::In => lock(&self.shared).heard_at = Instant::now(),
+                Direction::Out => last_words.extend(),
+            }
             if since[moved as usize].elapsed() >= CRAWL {
                 since[moved as usize] = Instant::now();
-                lock(&self.shared).crawled();
+                lock(&self.shared).crawled(moved);
             }
         }
     }

@@ -50,7 +50,8 @@ impl Half {
             return Poll::Ready(result);
         }
         table.check_alive()?;
-        activity::noting(direction, std::mem::replace(&mut self.crawls, table.crawls) != table.crawls, Poll::Pending)
+        let crawls = table.crawls[direction as usize];
+        activity::noting(direction, std::mem::replace(&mut self.crawls, crawls) != crawls, Poll::Pending)
     }
 }
 

@@ -103,10 +103,10 @@ impl ChannelOptions {
         self
     }
 
-    /// How many bytes may wait unread in one channel; 8 MiB by default. A channel that nobody reads
+    /// How many bytes may wait unread in one channel; 8 MiB by default, and at most 64. A channel that nobody reads
     /// costs that much and one message.
     pub fn window(mut self, bytes: u64) -> Self {
-        self.window = bytes.max(1);
+        self.window = bytes.clamp(1, table::MAX_WINDOW);
         self
     }
 
@@ -138,7 +138,7 @@ impl ChannelOptions {
             window,
             max_message_size: limits.get(Limit::MessageSize),
         };
-        let shared = Arc::new(Mutex::new(Table::new(own)));
+        let shared = Arc::new(Mutex::new(Table::new(own, tokio::time::Instant::now())));
         (Channels(Arc::new(Handle(shared.clone()))), Driver::new(shared, peer))
     }
 }
@@ -180,6 +180,12 @@ impl Channels {
     /// Whether the session has ended, so that only a new one can help.
     pub fn is_closed(&self) -> bool {
         lock(&self.0.0).check_alive().is_err()
+    }
+
+    /// Whether the peer owes an answer and has long been silent, as on a link that broke without a word.
+    fn seems_dead(&self) -> bool {
+        let table = lock(&self.0.0);
+        table.heard_at.elapsed() >= HELLO_TIMEOUT && table.awaits_answer()
     }
 
     /// Tries `step` now, and again whenever a channel comes or goes.

@@ -32,7 +32,8 @@ impl<C: FnMut() -> F, F: Future<Output = Result<Channels, E>>, E: Into<BoxError>
         Self { state: Mutex::new((connect, None)) }
     }
 
-    /// As [`Channels::open`], on a new session unless the last one still stands.
+    /// As [`Channels::open`], on a new session unless the last one still stands. One that has been silent
+    /// for 10 seconds, and has not answered its hello or the closing of a channel, is left to its open channels.
     ///
     /// # Errors
     ///
@@ -43,7 +44,7 @@ impl<C: FnMut() -> F, F: Future<Output = Result<Channels, E>>, E: Into<BoxError>
     /// It is cancel safe. A connection that it had begun is dropped.
     pub async fn open(&self) -> Result<(ChannelSink, ChannelStream), Error> {
         let channels = match &mut *self.state.lock().await {
-            (_, Some(channels)) if !channels.is_closed() => channels.clone(),
+            (_, Some(channels)) if !channels.is_closed() && !channels.seems_dead() => channels.clone(),
             (connect, session) => session.insert(connect().await.map_err(Error::transport)?).clone(),
         };
         channels.open().await

@@ -5,16 +5,20 @@ use std::{
     sync::Arc,
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::channel::Channel;
 use crate::{
     error::Error,
     protocol::{Control, Frame, Hello, KIB, Limits, ProtocolError, Reason, Signal, TwoWay},
+    runtime::activity::Direction,
 };
 
 /// Frames up to this size do not wait for the large frames of other channels.
 const SMALL_FRAME: u64 = 8 * KIB as u64;
+
+/// Bounds what a sender remembers of its frames, whatever window the peer announces.
+pub(super) const MAX_WINDOW: u64 = 64 << 20;
 
 pub(super) struct Table {
     pub(super) own: Hello,
@@ -29,8 +33,10 @@ pub(super) struct Table {
     turns: VecDeque<u32>,
     flushing: Vec<u32>,
     failure: Option<Arc<Error>>,
-    /// Counts the times that the session was seen to move a message slowly.
-    pub(super) crawls: u64,
+    /// When the driver last saw anything arrive.
+    pub(super) heard_at: Instant,
+    /// Counts the times that the session was seen to move a message slowly, in each direction.
+    pub(super) crawls: [u64; 2],
     /// Wakes `open` and `accept`.
     pub(super) changed: Arc<Notify>,
     /// Wakes the driver.
@@ -38,7 +44,7 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn new(own: Hello) -> Self {
+    pub(super) fn new(own: Hello, now: Instant) -> Self {
         Self {
             own,
             peer: None,
@@ -51,7 +57,8 @@ impl Table {
             turns: VecDeque::new(),
             flushing: Vec::new(),
             failure: None,
-            crawls: 0,
+            heard_at: now,
+            crawls: [0; 2],
             changed: Arc::default(),
             has_work: Arc::default(),
         }
@@ -72,7 +79,7 @@ impl Table {
     }
 
     pub(super) fn peer_window(&self) -> u64 {
-        self.peer.map_or(0, |peer| peer.window)
+        self.peer.map_or(0, |peer| peer.window.min(MAX_WINDOW))
     }
 
     pub(super) fn open(&mut self) -> Result<Option<u32>, Error> {
@@ -232,9 +239,14 @@ impl Table {
         }
     }
 
-    pub(super) fn crawled(&mut self) {
-        self.crawls += 1;
+    pub(super) fn crawled(&mut self, direction: Direction) {
+        self.crawls[direction as usize] += 1;
         self.channels.values_mut().for_each(Channel::wake);
+    }
+
+    /// Whether the peer has yet to say hello, or to close a channel that we have given up.
+    pub(super) fn awaits_answer(&self) -> bool {
+        self.peer.is_none() || self.channels.values().any(|channel| channel.is_dropped() && !channel.peer_closed)
     }
 
     /// Whether nobody holds a handle or a channel any more.
