@@ -63,6 +63,6 @@ pub use receive::{Intake, VerifiedFile};
 pub use upload::{Progress, Upload, UploadOptions};
 
 /// Compiles the manual's code.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "archive", feature = "zstd"))]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/transports.md"))]
 struct Manual;
