@@ -31,6 +31,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `archive` (default) | the `archive` module |
+//! | `kernels` (default) | verifying several parts of a piece at once on each x86-64 core |
 //! | `yamux` | yamux for [`provisioner`] |
 //! | `zstd` | compression and delta in two-way transfer, and zstd archives; needs a C compiler |
 //! | `s3` | S3 as a [`store`]; needs a C compiler |

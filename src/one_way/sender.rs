@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{Sink, SinkExt, TryStreamExt};
+use futures_util::{Sink, SinkExt, TryStreamExt};
 use tracing::Instrument;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, TryStreamExt, future::Either, stream::BoxStream};
+use futures_util::{Sink, Stream, TryStreamExt, future::Either, stream::BoxStream};
 use tokio::time::timeout;
 
 use super::{Error, InitStep};

@@ -3,7 +3,7 @@
 use std::{pin::Pin, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, TryFutureExt};
+use futures_util::{Sink, Stream, TryFutureExt};
 
 use super::{
     Error, InitError, Log, Modules,

@@ -3,7 +3,7 @@
 use std::{future::pending, path::Path, time::Duration};
 
 use bytes::Bytes;
-use futures::stream;
+use futures_util::stream;
 use prost::Message;
 use tokio::time::timeout;
 

@@ -3,7 +3,7 @@
 use std::{fmt, pin::pin, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tracing::{
     Instrument,

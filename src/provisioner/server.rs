@@ -3,7 +3,7 @@
 use std::{future::pending, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use futures::{Sink, Stream, stream};
+use futures_util::{Sink, Stream, stream};
 use prost::{Message, encoding::encoded_len_varint};
 use tokio::{
     io::{AsyncRead, AsyncWrite},

@@ -1,6 +1,6 @@
 use std::{fmt, future::pending, pin::pin, time::Duration};
 
-use futures::{FutureExt, Stream, TryStreamExt};
+use futures_util::{FutureExt, Stream, TryStreamExt};
 use tokio::task::coop::unconstrained;
 
 use super::{Destination, pipeline::Pipeline};

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, num::NonZero, sync::LazyLock};
 
-use futures::future::{TryJoin, try_join};
+use futures_util::future::{TryJoin, try_join};
 
 use super::{Destination, checker::Checker};
 use crate::{

@@ -3,7 +3,7 @@
 use std::{fs, future::ready, io, time::Duration};
 
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, future::BoxFuture};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 
 use super::{Destination, Intake, Terms};
 use crate::{

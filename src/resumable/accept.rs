@@ -1,6 +1,6 @@
 //! One attempt, on the receiver's side.
 
-use futures::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
+use futures_util::{StreamExt, future::FusedFuture, stream::FuturesOrdered};
 use tokio::time::{Instant, sleep_until};
 
 use super::{

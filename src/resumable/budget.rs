@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::TryFutureExt;
+use futures_util::TryFutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{error::Error, protocol::MIB};

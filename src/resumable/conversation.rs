@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, future::FusedFuture};
+use futures_util::{FutureExt, future::FusedFuture};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{FutureExt, future::FusedFuture};
+use futures_util::{FutureExt, future::FusedFuture};
 use tokio::time::Instant;
 
 use super::{

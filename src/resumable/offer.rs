@@ -1,6 +1,6 @@
 //! One attempt, on the sender's side.
 
-use futures::{TryStreamExt, future::FusedFuture};
+use futures_util::{TryStreamExt, future::FusedFuture};
 
 use super::{
     Coding, Conversation, Outcome, Tally,

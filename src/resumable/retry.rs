@@ -7,7 +7,7 @@ use std::{
 };
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use futures::{TryFutureExt, future::FusedFuture};
+use futures_util::{TryFutureExt, future::FusedFuture};
 
 use super::{Conversation, Tally, Timeouts};
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, Stream};
+use futures_util::{FutureExt, Sink, Stream};
 use tracing::Instrument;
 
 use super::{

@@ -1,6 +1,6 @@
 //! What the public API cannot reach.
 
-use futures::FutureExt;
+use futures_util::FutureExt;
 
 use super::Budget;
 

@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{Sink, TryStream};
+use futures_util::{Sink, TryStream};
 use tokio::time::{Sleep, sleep};
 
 use super::{FAREWELL_TIMEOUT, Halt};

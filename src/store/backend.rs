@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, path::Path, sync::Arc};
 
-use futures::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
 use super::{Entry, folder::Folder, ledger::Ledger};
 use crate::{disk::Staged, error::Error, protocol::Digest, upload::Source};

@@ -2,7 +2,7 @@
 
 use std::{future::ready, pin::pin, sync::Mutex, time::Duration};
 
-use futures::{Sink, Stream, TryFutureExt};
+use futures_util::{Sink, Stream, TryFutureExt};
 
 use super::{Error, Store};
 use crate::{

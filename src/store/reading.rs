@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use futures::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
 use super::{Store, backend::Object};
 use crate::{

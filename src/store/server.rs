@@ -4,7 +4,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{FutureExt, Sink, Stream};
+use futures_util::{FutureExt, Sink, Stream};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Mutex};
 
-use futures::{FutureExt, StreamExt, future::FusedFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::FusedFuture, stream::FuturesUnordered};
 use tokio::sync::SemaphorePermit;
 use tracing::Instrument;
 

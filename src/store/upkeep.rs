@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures::TryStreamExt;
+use futures_util::TryStreamExt;
 
 use super::{Entry, Error, Store};
 use crate::{

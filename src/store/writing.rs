@@ -2,7 +2,7 @@
 
 use std::{future::ready, pin::pin, time::Duration};
 
-use futures::{TryStreamExt, future::maybe_done};
+use futures_util::{TryStreamExt, future::maybe_done};
 
 use super::{Error, Store};
 use crate::{

@@ -3,7 +3,8 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures::{Sink, SinkExt, Stream, StreamExt, channel::mpsc};
+use futures_channel::mpsc;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
 
 use crate::{
     error::Error,

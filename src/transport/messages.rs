@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 
 use crate::{
     error::{BoxError, Error},

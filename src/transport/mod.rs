@@ -17,7 +17,7 @@ mod reader;
 mod writer;
 
 pub use channels::{ChannelOptions, ChannelSink, ChannelStream, Channels, Reconnecting, Role, multiplex};
-use futures::{Sink, TryStream};
+use futures_util::{Sink, TryStream};
 pub use memory::{MemorySink, MemoryStream, pair};
 pub use messages::{MessageSink, MessageStream, messages};
 pub use reader::FrameReader;

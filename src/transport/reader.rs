@@ -4,7 +4,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::Stream;
+use futures_util::Stream;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use crate::{
@@ -124,7 +124,7 @@ impl<R> fmt::Debug for FrameReader<R> {
 
 #[cfg(test)]
 mod tests {
-    use futures::{FutureExt, StreamExt};
+    use futures_util::{FutureExt, StreamExt};
     use tokio::io::AsyncWriteExt;
 
     use super::*;

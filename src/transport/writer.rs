@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use futures::Sink;
+use futures_util::Sink;
 use prost::encoding::encode_varint;
 use tokio::io::AsyncWrite;
 

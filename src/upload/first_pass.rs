@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, pin::pin};
 
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt};
+use futures_util::{Stream, TryStreamExt};
 
 use super::READ_SIZE;
 use crate::{

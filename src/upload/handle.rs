@@ -1,7 +1,7 @@
 use std::{fmt, future::ready, path::Path, sync::Arc};
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use tokio::io::AsyncRead;
 
 use super::{Base, Source, UploadOptions};

@@ -1,6 +1,6 @@
 //! Reads an upload as pieces, and hashes them on the way where nothing else vouches for them.
 
-use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
 use super::{READ_SIZE, TINY_PIECE, Trust, Upload, index, recut};
 use crate::{

@@ -3,7 +3,7 @@
 use std::{fmt, fs::File, future::ready, io, ops::Range, sync::Arc};
 
 use bytes::{Bytes, BytesMut};
-use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, future::BoxFuture, stream, stream::BoxStream};
 
 use crate::{
     disk::{Stamp, system},

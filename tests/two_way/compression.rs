@@ -13,7 +13,7 @@ use crate::{link::*, support::*, *};
 #[tokio::test(start_paused = true)]
 async fn offsets_and_receipts_count_uncompressed_bytes() {
     // The first four pieces do not shrink.
-    let data = Bytes::from([&noise(1, 4 * PIECE)[..], "resource {}\n".repeat(700).as_bytes()].concat());
+    let data = bytes::Bytes::from([&noise(1, 4 * PIECE)[..], "resource {}\n".repeat(700).as_bytes()].concat());
     for compress in [false, true] {
         for held in [0, 6 * PIECE, data.len()] {
             let scene = Scene::new(data.clone()).await;

@@ -17,7 +17,6 @@ mod vectors;
 
 use std::fs;
 
-use bytes::Bytes;
 use hashfirst::{Error, Reason, UploadOptions};
 use scene::*;
 

@@ -19,7 +19,7 @@ use std::{
 };
 
 use cap_std::fs::Dir;
-use futures::{FutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use tokio::io::AsyncRead;
 use tokio_util::{io::ReaderStream, sync::CancellationToken};
 

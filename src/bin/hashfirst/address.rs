@@ -2,7 +2,7 @@
 
 use std::{fmt, io, path::PathBuf, pin::Pin, str::FromStr};
 
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 use hashfirst::{
     Error, Frame, Limits,
     transport::{FrameWriter, byte_stream},

@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use futures::{Stream, TryFutureExt};
+use futures_util::{Stream, TryFutureExt};
 use hashfirst::{Error, Frame, Limits, ProtocolError, transport::FrameReader};
 use tokio::io::{AsyncRead, AsyncReadExt};
 

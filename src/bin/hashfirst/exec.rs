@@ -2,7 +2,7 @@
 
 use std::{io, process::Stdio};
 
-use futures::StreamExt;
+use futures_util::StreamExt;
 use hashfirst::{Limits, transport::FrameWriter};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::process::Child;

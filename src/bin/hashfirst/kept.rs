@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 use hashfirst::{Error, Frame};
 
 use crate::address::Connection;

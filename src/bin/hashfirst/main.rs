@@ -23,7 +23,7 @@ mod system;
 use std::{cell::Cell, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use futures::FutureExt;
+use futures_util::FutureExt;
 use hashfirst::{BoxError, Error};
 use tokio::runtime::Builder;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{SinkExt, TryStreamExt};
+use futures_util::{SinkExt, TryStreamExt};
 use hashfirst::{Error, Frame};
 use tokio::time::{Instant, sleep_until};
 

@@ -3,7 +3,7 @@
 use std::{future::ready, time::Duration};
 
 use clap::{ArgGroup, Args};
-use futures::future::maybe_done;
+use futures_util::future::maybe_done;
 use hashfirst::{
     Limits,
     store::{Report, Request, Server, Store, StoreOptions},

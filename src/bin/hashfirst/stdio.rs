@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, Sink, SinkExt, Stream, StreamExt, sink, stream};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt, sink, stream};
 use hashfirst::{
     Error, Frame, Limits, Upload, UploadOptions, transport,
     transport::{FrameReader, FrameWriter},

@@ -3,9 +3,9 @@
 //! One chain cannot fill a core, since each round waits for the one before. Checkpoints cut a
 //! payload's chain into links, and the kernels here run those side by side.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 mod sha_extensions;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 mod vectors;
 
 use std::sync::LazyLock;
@@ -25,7 +25,7 @@ pub(crate) struct Chain<'a> {
 /// Advances the first chains of its slice, as many as it is wide, by that many blocks each.
 type Step = fn(&mut [&mut Chain<'_>], usize);
 
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+#[cfg_attr(not(all(target_arch = "x86_64", feature = "kernels")), allow(dead_code))]
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
     #[allow(dead_code, reason = "for tests, the fuzzer and the benchmark")]
@@ -38,13 +38,13 @@ pub(crate) struct Kernel {
 
 /// The kernels that this processor can run, the quickest first. `sha2` takes what they leave.
 pub(crate) fn available() -> Vec<Kernel> {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", feature = "kernels"))]
     return rank(vectors::avx512(), sha_extensions::interleaved(), vectors::avx2());
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(not(all(target_arch = "x86_64", feature = "kernels")))]
     Vec::new()
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 fn rank(avx512: Option<Kernel>, sha: Option<[Kernel; 2]>, avx2: Option<Kernel>) -> Vec<Kernel> {
     // Beside SHA instructions, AVX-512 wins only when nearly full, and AVX2 never does.
     let (avx512, avx2) = match sha {
@@ -85,7 +85,7 @@ pub(crate) fn compress_with(kernels: &[Kernel], chains: &mut [Chain<'_>]) {
 }
 
 /// Runs a kernel of `N` chains. If there are fewer, the last one is computed several times.
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 fn step<const N: usize>(chains: &mut [&mut Chain<'_>], count: usize, run: fn(&mut [Words; N], [&[Block]; N])) {
     let padded: [Chain<'_>; N] = std::array::from_fn(|index| *chains[index.min(chains.len() - 1)]);
     let mut states = padded.map(|chain| chain.state);
@@ -96,7 +96,7 @@ fn step<const N: usize>(chains: &mut [&mut Chain<'_>], count: usize, run: fn(&mu
 }
 
 /// FIPS 180-4, section 4.2.2.
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 const ROUND_CONSTANTS: [u32; 64] = [
     0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5, 0xd807aa98,
     0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174, 0xe49b69c1, 0xefbe4786,
@@ -142,7 +142,7 @@ mod tests {
         }
     }
 
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", feature = "kernels"))]
     #[test]
     fn each_processor_gets_the_quickest_kernel_for_its_number_of_chains() {
         // These only leave their width in the state.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader};
 
 use super::framing::{Decoder, Id, Kind, Packet, encode};

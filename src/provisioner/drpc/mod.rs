@@ -30,7 +30,7 @@ use std::future::{pending, poll_fn};
 
 use bytes::Bytes;
 use framing::Kind;
-use futures::{SinkExt, StreamExt};
+use futures_util::{SinkExt, StreamExt};
 use halves::Peer;
 pub use halves::{Receiver, Sender};
 use tokio::io::{AsyncRead, AsyncWrite};

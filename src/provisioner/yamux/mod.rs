@@ -26,7 +26,7 @@ use std::{
     time::Duration,
 };
 
-use futures::channel::oneshot;
+use futures_channel::oneshot;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc,
@@ -202,7 +202,7 @@ struct Driver<T> {
     going_away: CancellationToken,
 }
 
-impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
+impl<T: futures_util::AsyncRead + futures_util::AsyncWrite + Unpin> Driver<T> {
     async fn run(mut self) -> Result<(), Error> {
         let _wake_the_streams = self.ended.clone().drop_guard();
         poll_fn(|cx| self.poll(cx)).await.map_err(Error::transport).inspect_err(|error| {
@@ -249,7 +249,7 @@ impl<T: futures::AsyncRead + futures::AsyncWrite + Unpin> Driver<T> {
         let Some(inbound) = self.inbound.clone().filter(|_| self.streams.len() < MAX_STREAMS) else { return };
         // The crate acknowledges a stream only with its first frame, and Go ends the whole
         // connection if that takes 75 seconds. A new stream always has room for an empty one.
-        let _ = futures::AsyncWrite::poll_write(Pin::new(&mut stream), cx, &[]);
+        let _ = futures_util::AsyncWrite::poll_write(Pin::new(&mut stream), cx, &[]);
         let _ = inbound.send(self.track(stream));
     }
 

@@ -4,7 +4,8 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use futures::{FutureExt, channel::oneshot};
+use futures_channel::oneshot;
+use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_util::{
     compat::{Compat, FuturesAsyncReadCompatExt},

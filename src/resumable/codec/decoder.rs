@@ -1,7 +1,7 @@
 //! Turns what arrives back into pieces.
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures_util::TryStreamExt;
 
 use super::zstd::{self, StreamDecoder};
 use crate::{

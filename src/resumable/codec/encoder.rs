@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::zstd::{self, StreamEncoder};
 use crate::{

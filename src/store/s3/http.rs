@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use futures::{FutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt};
 use object_store::{
     ClientOptions,
     client::{

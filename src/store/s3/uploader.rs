@@ -4,7 +4,7 @@ use std::io;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use md5::{Digest, Md5};
 use object_store::{
     ClientConfigKey as Key, ClientOptions,

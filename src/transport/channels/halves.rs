@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 
 use super::{Shared, channel::Channel, table::Table};
 use crate::{

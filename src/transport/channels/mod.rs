@@ -13,7 +13,7 @@ use std::{
 };
 
 use driver::Driver;
-use futures::{Sink, Stream};
+use futures_util::{Sink, Stream};
 pub use halves::{ChannelSink, ChannelStream};
 pub use reconnect::Reconnecting;
 use table::Table;
@@ -122,8 +122,8 @@ impl ChannelOptions {
         stream: impl Stream<Item = Result<Frame, E>> + Send + 'static,
         role: Role,
     ) -> Channels {
-        let sink = futures::SinkExt::sink_map_err(sink, Error::transport);
-        let stream = futures::TryStreamExt::map_err(stream, Error::transport);
+        let sink = futures_util::SinkExt::sink_map_err(sink, Error::transport);
+        let stream = futures_util::TryStreamExt::map_err(stream, Error::transport);
         let (channels, driver) = self.start(role, None);
         tokio::spawn(driver.run(Duplex::new(sink, stream)));
         channels

@@ -26,7 +26,7 @@ pub fn interrupted() -> io::Result<impl Future<Output = ()> + Unpin + Send> {
         let mut signal = signal(kind)?;
         signals.push(Box::pin(async move { signal.recv().await }));
     }
-    Ok(futures::FutureExt::map(futures::future::select_all(signals), drop))
+    Ok(futures_util::FutureExt::map(futures_util::future::select_all(signals), drop))
 }
 
 /// Catching SIGHUP would undo `nohup`. Where the system does not tell, that shows by having taken away the terminal.
