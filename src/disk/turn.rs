@@ -18,6 +18,11 @@ pub(crate) struct Turn {
 impl Turn {
     pub(super) const SUFFIX: &str = ".lock";
 
+    #[cfg(feature = "archive")]
+    pub(crate) fn is_file_of_one(name: &std::ffi::OsStr) -> bool {
+        name.to_str().is_some_and(|name| name.starts_with(TEMPORARY_PREFIX) && name.ends_with(Self::SUFFIX))
+    }
+
     /// The turn of that name in `folder`, unless somebody has it.
     pub(crate) fn try_take(folder: &Path, name: &str) -> io::Result<Option<Self>> {
         let path = folder.join(format!("{TEMPORARY_PREFIX}{name}{}", Self::SUFFIX));

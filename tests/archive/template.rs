@@ -112,3 +112,21 @@ async fn the_two_archives_unpack_in_either_order() {
     );
     assert!(matches!(unpack_template(&entry(b'0', "../f", ""), &first).await, Err(UnpackError::Entry { .. })));
 }
+
+#[tokio::test]
+async fn a_data_folder_of_another_name_is_left_alone_too() {
+    let (workdir, archive) =
+        (Workdir::new(), [entry(b'0', "build/modules/f", ""), entry(b'0', "builder.tf", "")].concat());
+    for data_dir in ["./build".into(), workdir.as_ref().join("build")] {
+        let unpacked = hashfirst::archive::Unpacker::new()
+            .template(true)
+            .data_dir(data_dir)
+            .reader(&archive[..], &workdir)
+            .await
+            .unwrap();
+        assert_eq!(
+            (notices(unpacked.report()), names(&workdir)),
+            (vec![("build".into(), DataFolder)], vec!["builder.tf".into()])
+        );
+    }
+}

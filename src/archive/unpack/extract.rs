@@ -1,6 +1,7 @@
 //! The rules for entries.
 
 use std::{
+    collections::BTreeSet,
     io::Read,
     path::{Path, PathBuf},
 };
@@ -16,7 +17,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    archive::{DATA_FOLDER, MODULES_FOLDER, Notice, NoticeKind, is_too_long},
+    archive::{DATA_FOLDER, MODULES_FOLDER, Notice, NoticeKind, cleaned, is_too_long},
     disk::system,
 };
 
@@ -35,7 +36,7 @@ pub(super) fn extract(
     let mut parser = Parser::new(source, settings, stop)?;
     let mut writer = Writer::new(root, root_name, settings.max_entries);
     let mut links = Links::new(boundary, settings.is_template);
-    let (mut replaced_modules, mut has_data_folder) = (false, false);
+    let (mut replaced_modules, mut data_folders) = (false, BTreeSet::new());
 
     while let Some(entry) = parser.next()? {
         writer.count_entry()?;
@@ -51,8 +52,10 @@ pub(super) fn extract(
         {
             continue;
         }
-        if settings.is_template && name.iter().next().is_some_and(|first| first.eq_ignore_ascii_case(DATA_FOLDER)) {
-            has_data_folder = true;
+        if settings.is_template
+            && let Some(folder) = data_folder_of(&name, settings)
+        {
+            data_folders.insert(folder);
             continue;
         }
         match (kind == Kind::Folder, Path::new(boundary).starts_with(&name)) {
@@ -76,8 +79,15 @@ pub(super) fn extract(
         }
     }
     let mut report = links.copy_all(&mut parser, &mut writer)?;
-    report.extend(has_data_folder.then(|| Notice::new(DATA_FOLDER, NoticeKind::DataFolder)));
+    report.extend(data_folders.into_iter().map(|folder| Notice::new(folder, NoticeKind::DataFolder)));
     Ok(Unpacked { files: writer.files, size: writer.size, replaced_modules, report })
+}
+
+fn data_folder_of(name: &Path, settings: &Settings) -> Option<PathBuf> {
+    if name.iter().next()?.eq_ignore_ascii_case(DATA_FOLDER) {
+        return Some(DATA_FOLDER.into());
+    }
+    cleaned(settings.data_dir.as_ref()?).filter(|folder| !folder.as_os_str().is_empty() && name.starts_with(folder))
 }
 
 #[derive(PartialEq)]

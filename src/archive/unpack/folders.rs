@@ -4,7 +4,7 @@ use std::{ffi::OsString, io, path::Path};
 
 use cap_std::fs::Dir;
 
-use crate::disk::{if_exists, system};
+use crate::disk::{Turn, if_exists, system};
 
 const MANIFEST: &str = "modules.json";
 
@@ -46,7 +46,9 @@ pub(super) fn refill(dir: &Dir, modules: &Path, staged: &Path, scratch: &Path) -
     system::tree::make_writable(dir, modules);
     let filled = dir.rename(staged, dir, &new).or_else(|_| copy(dir, staged, &new)).and_then(|()| {
         if_exists(dir.remove_file(modules.join(MANIFEST)))?;
-        for (old, is_folder) in children(dir, modules)?.into_iter().filter(|(name, _)| name != scratch) {
+        for (old, is_folder) in
+            children(dir, modules)?.into_iter().filter(|(name, _)| name != scratch && !Turn::is_file_of_one(name))
+        {
             if is_folder { remove(dir, &modules.join(old)) } else { dir.remove_file(modules.join(old)) }?;
         }
         let mut names = children(dir, &new)?;

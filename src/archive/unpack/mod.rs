@@ -255,6 +255,13 @@ fn run(
     settings: &Settings,
     stop: &CancellationToken,
 ) -> Result<Unpacked, UnpackError> {
+    let within =
+        settings.data_dir.as_ref().and_then(|folder| folder.strip_prefix(std::path::absolute(workdir).ok()?).ok());
+    let settings = &match within.filter(|_| settings.is_template) {
+        // A template's names start at the working directory.
+        Some(folder) => Settings { data_dir: Some(folder.into()), ..settings.clone() },
+        None => settings.clone(),
+    };
     let staging = Staging::create(workdir, settings).map_err(UnpackError::Write)?;
     let mut source = input::Hashing::new(source, settings.expected_digest);
     let unpacked = extract::extract(&mut source, staging.open_new().map_err(UnpackError::Write)?, settings, stop)?;

@@ -15,6 +15,7 @@ use crate::{
     disk::{AtPath, Turn, faults, faults::Operation, if_exists, random_id, system},
 };
 
+const TURN: &str = "unpack";
 const RIVALS: usize = 8;
 const TURN_POLL: Duration = Duration::from_millis(5);
 /// Within the staging folder: what is unpacked, and what that has replaced.
@@ -84,8 +85,8 @@ impl Staging {
 
     /// Moves everything into place, or nothing.
     pub(super) fn commit(mut self, stop: &CancellationToken) -> Result<(), UnpackError> {
-        let _turn = self.take_turn(stop)?;
-        let Err(source) = self.merge(Path::new("")).and_then(|()| self.refill()) else { return Ok(()) };
+        let _turn = take_turn(&self.data_path, stop)?;
+        let Err(source) = self.merge(Path::new("")).and_then(|()| self.refill(stop)) else { return Ok(()) };
         for (from, to) in self.moves.iter().rev() {
             self.keep |= self.rename(to, from).is_err();
         }
@@ -95,22 +96,13 @@ impl Staging {
         })
     }
 
-    /// Waits while another job moves its files into place. Where files cannot be locked, it goes on without.
-    fn take_turn(&self, stop: &CancellationToken) -> Result<Option<Turn>, UnpackError> {
-        while !stop.is_cancelled() {
-            match Turn::try_take(&self.data_path, "unpack") {
-                Ok(None) => std::thread::sleep(TURN_POLL),
-                taken => return Ok(taken.ok().flatten()),
-            }
-        }
-        Err(UnpackError::Canceled)
-    }
-
     /// Comes last, since it cannot be undone.
-    fn refill(&self) -> io::Result<()> {
+    fn refill(&self, stop: &CancellationToken) -> io::Result<()> {
         if !self.must_refill {
             return Ok(());
         }
+        // Working directories that share the mount do not share the turn in `.terraform`.
+        let _turn = take_turn(&self.data_path.join(MODULES), stop).map_err(io::Error::other)?;
         folders::refill(&self.data, Path::new(MODULES), &self.name.join(NEW).join(MODULES), &self.name)
             .at(&self.data_path.join(MODULES))
     }
@@ -165,6 +157,17 @@ impl Staging {
         faults::check(Operation::Rename, &self.data_path)?;
         self.data.rename(from, &self.data, to)
     }
+}
+
+/// Waits while another job moves its files into place. Where files cannot be locked, it goes on without.
+fn take_turn(folder: &Path, stop: &CancellationToken) -> Result<Option<Turn>, UnpackError> {
+    while !stop.is_cancelled() {
+        match Turn::try_take(folder, TURN) {
+            Ok(None) => std::thread::sleep(TURN_POLL),
+            taken => return Ok(taken.ok().flatten()),
+        }
+    }
+    Err(UnpackError::Canceled)
 }
 
 impl Drop for Staging {

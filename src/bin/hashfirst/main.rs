@@ -59,6 +59,8 @@ enum Command {
     Store(store::StoreCommand),
 }
 
+/// How long after a signal a step may go on that cannot be canceled, such as a write to a pipe that nobody reads.
+const LAST_STEP: Duration = Duration::from_secs(10);
 const CLEANING_UP: Duration = Duration::from_secs(1);
 
 type Exit = Result<(), BoxError>;
@@ -81,16 +83,26 @@ fn run_to_end(command: Command) -> Exit {
     let runtime = builder.enable_all().build()?;
     let is_interrupted = Cell::new(false);
     let outcome = runtime.block_on(async {
-        let interrupted = system::interrupted()?.inspect(|()| is_interrupted.set(true));
-        match command {
-            Command::Send(arguments) => one_way::send(arguments, interrupted).await,
-            Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
-            Command::Pack(arguments) => archive::pack(arguments, interrupted).await,
-            Command::Unpack(arguments) => archive::unpack(arguments, interrupted).await,
-            Command::Serve(arguments) => serve::serve(arguments, interrupted).await,
-            Command::Push(arguments) => push::push(arguments, interrupted).await,
-            Command::Pull(arguments) => pull::pull(arguments, interrupted).await,
-            Command::Store(command) => store::maintain(command, interrupted).await,
+        let interrupted = system::interrupted()?.shared();
+        // Shared, since a command may ask again after it has completed.
+        let overdue =
+            interrupted.clone().inspect(|()| is_interrupted.set(true)).then(|()| tokio::time::sleep(LAST_STEP));
+        let work = async {
+            match command {
+                Command::Send(arguments) => one_way::send(arguments, interrupted).await,
+                Command::Receive(arguments) => one_way::receive(arguments, interrupted).await,
+                Command::Pack(arguments) => archive::pack(arguments, interrupted).await,
+                Command::Unpack(arguments) => archive::unpack(arguments, interrupted).await,
+                Command::Serve(arguments) => serve::serve(arguments, interrupted).await,
+                Command::Push(arguments) => push::push(arguments, interrupted).await,
+                Command::Pull(arguments) => pull::pull(arguments, interrupted).await,
+                Command::Store(command) => store::maintain(command, interrupted).await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = overdue => Err(Error::Canceled.into()),
+            outcome = work => outcome,
         }
     });
     // Work that was dropped removes its temporary file in the background. But a read of stdin cannot be interrupted.

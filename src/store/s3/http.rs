@@ -17,6 +17,8 @@ use tokio::{sync::watch, time::timeout};
 use super::uploader::{Uploader, lasting, passing};
 use crate::protocol::plain_text;
 
+/// Far above a range, or a page of a listing.
+const MAX_ANSWER: usize = 16 << 20;
 /// How many stall timeouts the answer to a write may take. The system's buffers may still hold megabytes of
 /// it, and completing a multipart upload can take minutes.
 const PATIENCE_AFTER_A_WRITE: u32 = 10;
@@ -79,6 +81,11 @@ impl HttpService for Watched {
 
         let (mut chunks, mut body) = (body.bytes_stream(), Vec::new());
         while let Some(chunk) = within(patience, chunks.try_next()).await?? {
+            if body.len() + chunk.len() > MAX_ANSWER {
+                return Err(lasting(format!(
+                    "an answer is over the fixed limit of {MAX_ANSWER} bytes; the service may ignore ranges"
+                )));
+            }
             body.extend_from_slice(&chunk);
         }
         let region = head.headers.get("x-amz-bucket-region").and_then(|region| region.to_str().ok());

@@ -106,12 +106,16 @@ impl Bucket {
 
     async fn complete(&self, upload: &mut dyn MultipartUpload, path: &Path, size: u64) -> Result<(), Error> {
         // A damaged copy that is being replaced must not pass for the new one.
-        let earlier = self.client.head(path).await.ok();
+        let earlier = if_found(self.client.head(path).await);
         match upload.complete().await {
             // The client repeats a request whose answer was lost, and by then the upload is over.
             Err(error @ object_store::Error::NotFound { .. }) => {
                 match if_found(once_visible(|| self.client.head(path)).await)? {
-                    Some(found) if found.size == size && Some(&found) != earlier.as_ref() => Ok(()),
+                    Some(found)
+                        if found.size == size && earlier.is_ok_and(|earlier| earlier.as_ref() != Some(&found)) =>
+                    {
+                        Ok(())
+                    }
                     _ => Err(Error::Backend { source: error.into(), retryable: true }),
                 }
             }

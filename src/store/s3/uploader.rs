@@ -82,13 +82,20 @@ impl Uploader {
         });
         let request =
             self.client.request(head.method, head.uri.to_string()).headers(head.headers).body(Body::wrap_stream(body));
-        let response = request.send().await.map_err(|error| match error.is_builder() {
+        let mut response = request.send().await.map_err(|error| match error.is_builder() {
             true => lasting(error),
             false => passing(error),
         })?;
         let mut answer = HttpResponse::new(Bytes::new().into());
         (*answer.status_mut(), *answer.headers_mut()) = (response.status(), response.headers().clone());
-        *answer.body_mut() = response.bytes().await.map_err(passing)?.into();
+        // It has a body only to explain an error, in a few lines.
+        let mut text = Vec::new();
+        while text.len() < SLICE
+            && let Some(chunk) = response.chunk().await.map_err(passing)?
+        {
+            text.extend_from_slice(&chunk);
+        }
+        *answer.body_mut() = text.into();
         Ok(answer)
     }
 }
