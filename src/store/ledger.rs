@@ -90,3 +90,17 @@ impl Ledger {
         gone.into_iter().for_each(|digest| self.remove(digest));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_in_size_come_from_both_sides() {
+        let mut ledger = Ledger::default();
+        for size in [10, 47, 49, 52, 90] {
+            ledger.insert(Entry { digest: [size; 32].into(), size: size.into(), last_used: SystemTime::UNIX_EPOCH });
+        }
+        assert_eq!(ledger.nearest_in_size(50, 3), [49, 52, 47].map(|size| Digest::from([size; 32])));
+    }
+}

@@ -109,3 +109,116 @@ fn evict_for(
     evict(ledger, spare).map_err(Error::writing)?;
     Ok(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs::{self, File},
+        path::Path,
+        time::SystemTime,
+    };
+
+    use super::*;
+    use crate::{
+        disk::system,
+        protocol::{DataUpload, Digest, UploadType},
+        store::{Entry, StoreOptions},
+    };
+
+    fn digest(name: u8) -> Digest {
+        Digest::from([name; 32])
+    }
+
+    /// Of payload 0, by transfer 1.
+    fn offer(size: u64) -> Offer {
+        let header = DataUpload::new(UploadType::MODULE_FILES, &[0; 32], size as i64, 1).unwrap();
+        let (stream_window_log, base) = (None, None);
+        Offer {
+            header,
+            piece_size: 1024,
+            id: 1,
+            zstd: false,
+            inner_checkpoints_size: 0,
+            stream_window_log,
+            delta: false,
+            base,
+        }
+    }
+
+    fn ledger(entries: &[(u8, u64)]) -> Ledger {
+        let mut ledger = Ledger::default();
+        for &(name, size) in entries {
+            ledger.insert(Entry { digest: digest(name), size, last_used: SystemTime::UNIX_EPOCH });
+        }
+        ledger
+    }
+
+    /// It is live for as long as the result is kept. The longer, the newer.
+    fn partial(folder: &Path, name: u8, size: u64, id: u8, len: u64) -> File {
+        let path = folder.join(format!(".hashfirst-{}-{size}-{id}-{len}.partial", digest(name)));
+        fs::write(&path, vec![0; len as usize]).unwrap();
+        let file = system::try_hold(&path).unwrap();
+        file.set_modified(SystemTime::now() - std::time::Duration::from_secs(1000 - len)).unwrap();
+        file
+    }
+
+    fn taken(folder: &Path, ledger: &Ledger) -> Taken {
+        Taken::by(Partial::list(folder).unwrap(), &offer(100), ledger)
+    }
+
+    #[test]
+    fn a_partial_counts_by_whose_it_is_and_whether_it_is_live() {
+        let folder = tempfile::tempdir().unwrap();
+        let partial = |name, size, id, len| partial(folder.path(), name, size, id, len);
+        let _own_rival_and_other = [partial(0, 100, 1, 1), partial(0, 100, 2, 2), partial(1, 200, 3, 3)];
+        let _stored_and_whole_or_not = [partial(2, 40, 4, 40), partial(2, 40, 5, 39)];
+        for idle in [partial(0, 100, 6, 6), partial(3, 8, 7, 8), partial(4, 9, 8, 7)] {
+            system::release(&idle);
+        }
+        let taken = taken(folder.path(), &ledger(&[(2, 40)]));
+        assert_eq!((taken.by_rivals, taken.by_live, taken.by_idle), (100, 240, 15));
+        assert_eq!(taken.idle.iter().map(|partial| partial.len).collect::<Vec<_>>(), [7, 8]);
+    }
+
+    #[test]
+    fn without_eviction_an_offer_fits_waits_for_its_rivals_or_is_refused() {
+        let taken = Taken { by_idle: 7, by_live: 20, by_rivals: 100, idle: Vec::new() };
+        let verdict = |quota| judge(&offer(100), quota, &taken, &ledger(&[(0, 55), (1, 300)]));
+        assert_eq!([527, 526, 427].map(|quota| verdict(quota).unwrap()), [true, false, false]);
+        assert!(matches!(verdict(426), Err(Error::QuotaExceeded { size: 100, used: 327, quota: 426 })));
+    }
+
+    #[test]
+    fn eviction_takes_the_oldest_idle_partials_and_then_payloads_as_far_as_needed() {
+        for (quota, partials_left, payloads_may_take) in [
+            (445, 2, Some(300)),
+            (444, 1, Some(306)),
+            (438, 1, Some(300)),
+            (437, 0, Some(307)),
+            (130, 0, Some(0)),
+            (129, 2, None),
+        ] {
+            let (folder, mut ledger, mut asked) = (tempfile::tempdir().unwrap(), ledger(&[(1, 300)]), None);
+            [7, 8].into_iter().for_each(|len| system::release(&partial(folder.path(), 2, 9, 2, len)));
+            let taken = Taken { by_live: 20, by_rivals: 10, ..taken(folder.path(), &ledger) };
+            let fits = evict_for(&offer(100), quota, taken, &mut ledger, |_, size| {
+                asked = Some(size);
+                Ok(())
+            });
+            assert_eq!((fits.unwrap(), asked), (payloads_may_take.is_some(), payloads_may_take), "{quota}");
+            assert_eq!(Partial::list(folder.path()).unwrap().len(), partials_left, "{quota}");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_a_store_that_may_evict_does_and_only_for_what_can_fit() {
+        for (evicts, size, fits) in [(true, 100, true), (true, 101, false), (false, 100, false)] {
+            let folder = tempfile::tempdir().unwrap();
+            let store = StoreOptions::new().quota(100).evict(evicts).open(folder.path()).await.unwrap();
+            store.put(&crate::Upload::from_bytes("old").await.unwrap()).await.unwrap();
+            let room = store.make_room(offer(size), Vec::new(), store.admission().await.unwrap()).await;
+            assert_eq!(room.ok().map(|turn| turn.is_some()), fits.then_some(true));
+            assert_eq!(store.list().await.unwrap().is_empty(), fits);
+        }
+    }
+}

@@ -22,6 +22,18 @@ fn modules_in_a_lower_layer_or_on_a_mount_point_are_replaced() {
 }
 
 #[test]
+#[ignore = "needs the right to mount"]
+fn working_directories_that_mount_one_modules_folder_take_turns_at_it() {
+    let folder = tempfile::tempdir().unwrap();
+    succeeds(shell(folder.path(), OLD_AND_NEW));
+    let _mounts = ["a", "b", "c", "d"]
+        .map(|job| Mount::new(folder.path(), "-o bind work/.terraform/modules", &format!("{job}/.terraform/modules")));
+    let script = "set -e; for round in $(seq 20); do
+        printf 'a\nb\nc\nd\n' | xargs -P4 -n1 hashfirst unpack modules.tar; diff -r src work; done";
+    succeeds(shell(folder.path(), script));
+}
+
+#[test]
 #[ignore = "needs the right to mount, and bindfs"]
 fn a_partial_resumes_and_counts_where_every_file_shows_one_foreign_owner_and_only_there() {
     let (folder, digest) = folder_with_input(1);

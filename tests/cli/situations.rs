@@ -58,6 +58,19 @@ fn dev_stdout_gets_the_verified_bytes_after_what_is_there() {
 }
 
 #[test]
+fn a_signal_ends_the_command_though_nobody_reads_its_stdout() {
+    use std::io::Read;
+    let (folder, digest) = stored();
+    let _server = serve(&mut hashfirst(folder.path(), "serve --store store --listen unix:socket"));
+    let mut command = hashfirst(folder.path(), &format!("pull {digest} /dev/stdout --from unix:socket"));
+    let mut child = Running(command.env("TMPDIR", folder.path()).stdout(Stdio::piped()).spawn().unwrap());
+    child.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    signal(&child.0, Signal::TERM);
+    wait_until(|| child.0.try_wait().unwrap().is_some());
+    assert_eq!(child.0.wait().unwrap().code(), Some(1));
+}
+
+#[test]
 fn out_keeps_its_owner_and_mode() {
     let (folder, digest) = stored();
     let out = folder.path().join("out");

@@ -102,3 +102,13 @@ async fn bytes_that_are_damaged_on_the_way_fail_the_buckets_checksum_and_go_agai
     store.put(&upload(1, 9 * MIB).await).await.unwrap();
     assert_eq!(place.s3.as_ref().unwrap().count("", "content-md5"), 0);
 }
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn an_answer_of_more_than_16_mib_is_refused() {
+    let place = Place::bucket();
+    let (s3, endless) = (place.s3.as_ref().unwrap(), &*" ".repeat(16 * MIB + 1).leak());
+    s3.tamper(move |_| Some(Fault::Answer(200, endless)));
+    let error = place.open().await.list().await.unwrap_err();
+    assert!(format!("{error:?}").contains("fixed limit of 16777216 bytes") && s3.count("", "") == 1, "{error:?}");
+}

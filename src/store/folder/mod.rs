@@ -2,6 +2,9 @@
 
 mod inventory;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     fs::{self, File},
     io,

@@ -6,6 +6,9 @@ mod halves;
 mod reconnect;
 mod table;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     fmt,
     sync::{Arc, Mutex},

@@ -1,0 +1,78 @@
+//! The inventory, on folders that the tests fill by hand.
+
+use std::time::Duration;
+
+use super::*;
+
+fn at(seconds: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + seconds)
+}
+
+fn digest(name: u8) -> Digest {
+    Digest::from([name; 32])
+}
+
+fn names(entries: Vec<Entry>) -> Vec<u8> {
+    entries.iter().map(|entry| entry.digest.as_bytes()[0]).collect()
+}
+
+/// Writes in place, so an existing payload's shard shows no change. The payload's time is its name.
+fn write(folder: &Folder, name: u8, size: u64) {
+    let path = folder.root.join(key(digest(name)));
+    fs::create_dir_all(folder_of(&path)).unwrap();
+    let file = File::create(path).unwrap();
+    file.set_len(size).and(file.set_modified(at(name.into()))).unwrap();
+}
+
+/// With payloads of 10 bytes.
+fn holding(names: &[u8]) -> (tempfile::TempDir, Folder, Ledger) {
+    let root = tempfile::tempdir().unwrap();
+    let (folder, mut ledger) = (Folder { root: root.path().into() }, Ledger::default());
+    names.iter().for_each(|&name| write(&folder, name, 10));
+    folder.update(&mut ledger).unwrap();
+    (root, folder, ledger)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_changed_shard_is_read_at_once_and_every_other_after_a_minute() {
+    let (_root, folder, mut ledger) = holding(&[1, 2]);
+    let mut total = || folder.update(&mut ledger).map(|()| ledger.total()).unwrap();
+    write(&folder, 1, 15);
+    write(&folder, 3, 100);
+    assert_eq!(total(), 120);
+    folder.unlink(digest(2)).unwrap();
+    tokio::time::advance(Duration::from_secs(59)).await;
+    assert_eq!(total(), 110);
+    tokio::time::advance(Duration::from_secs(1)).await;
+    assert_eq!(total(), 115);
+}
+
+#[test]
+fn eviction_stops_at_the_size_and_at_the_cutoff_and_spares_what_was_used_since() {
+    let (_root, folder, mut ledger) = holding(&[1, 2, 3, 4, 5]);
+    folder.record_use(digest(1)).unwrap();
+    let mut evict = |max_size, cutoff| names(folder.evict(&mut ledger, max_size, cutoff).unwrap());
+    assert_eq!([evict(50, None), evict(49, None), evict(40, Some(at(3)))], [vec![], vec![2], vec![]]);
+    assert_eq!([evict(40, Some(at(4))), evict(10, None)], [vec![3], vec![4, 5]]);
+    assert_eq!(names(folder.entries().unwrap()), [1]);
+}
+
+#[test]
+fn pruning_removes_the_use_record_of_a_payload_that_another_tool_removed() {
+    let (root, folder, _) = holding(&[1, 2, 3]);
+    [1, 2].into_iter().for_each(|name| folder.record_use(digest(name)).unwrap());
+    fs::remove_file(root.path().join(key(digest(2)))).unwrap();
+    assert_eq!(names(folder.prune(10, None).unwrap()), [3]);
+    let records = |shard| fs::read_dir(root.path().join("v1/used").join(shard)).unwrap().count();
+    assert_eq!(["01", "02"].map(records), [1, 0]);
+}
+
+#[test]
+fn only_a_lowercase_digest_in_its_own_shard_is_a_payload() {
+    let (root, folder, _) = holding(&[0xab]);
+    let shard = root.path().join("v1/sha256/ab");
+    let strays = [format!("ab{}", "CD".repeat(31)), digest(1).to_string(), "ab".into(), "../cd".into()];
+    strays.iter().for_each(|name| fs::write(shard.join(name), "stray").unwrap());
+    write(&folder, 1, 10);
+    assert_eq!(names(folder.entries().unwrap()), [1, 0xab]);
+}
