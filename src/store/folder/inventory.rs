@@ -139,7 +139,8 @@ impl Folder {
 fn digests_in(folder: &Path, shard: u8) -> io::Result<Vec<Digest>> {
     let mut digests = Vec::new();
     let listed = match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotADirectory => None,
+        // A stray file in a shard's place. Systems differ in the error that they give for it.
+        Err(_) if folder.is_file() => None,
         listed => if_exists(listed).at(folder)?,
     };
     for entry in listed.into_iter().flatten() {
