@@ -56,6 +56,8 @@ async fn a_repeat_of_what_does_not_compress_is_sent_once_and_within_the_cap() {
     assert!((300 * KIB..320 * KIB).contains(&(outcome.wire_bytes() as usize)) && received.len() == 1, "{outcome:?}");
     assert!(received[0].as_ref().unwrap().1.wire_bytes().abs_diff(outcome.wire_bytes()) < 100);
 
+    // On Windows, a file that is still open may outlive its removal.
+    drop(received);
     fs::remove_file(&scene.out).unwrap();
     let (outcome, _) = send(&scene, Receiver::new(), once(|passing| passing.kind == OFFER, WITHOUT_STREAM)).await;
     assert!(outcome.wire_bytes() > scene.upload.size());

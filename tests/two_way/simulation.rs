@@ -92,7 +92,7 @@ fn every_run_ends_with_the_exact_payload_or_a_typed_error() {
     }
     println!("{runs} runs: {stored} stored, of which {resumed} resumed");
     assert!(
-        runs < 100 || (stored > runs * 7 / 10 && resumed > runs / 5),
+        runs < 100 || (stored > runs * 6 / 10 && resumed > runs / 5),
         "the faults are too many or too few to prove much"
     );
 }

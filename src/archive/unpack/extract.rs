@@ -44,14 +44,15 @@ pub(super) fn extract(
             continue;
         }
         let refuse = |problem| UnpackError::raw_entry(&entry.name, problem);
-        let name = checked_name(&entry.name).map_err(refuse)?;
-        let kind = Kind::of(&entry).map_err(refuse)?;
-        if kind == Kind::File
-            && name.file_name().is_some_and(|base| base.as_encoded_bytes().starts_with(b"._"))
+        let (name, kind) = (checked_name(&entry.name), Kind::of(&entry));
+        // Nothing is written for these, so it does not matter that Windows cannot hold `._.`.
+        if matches!((&name, &kind), (Ok(_) | Err(EntryProblem::UnsupportedName), Ok(Kind::File)))
+            && entry.name.rsplit(|&byte| byte == b'/').next().is_some_and(|base| base.starts_with(b"._"))
             && parser.data_starts_with(APPLE_DOUBLE)?
         {
             continue;
         }
+        let (name, kind) = (name.map_err(refuse)?, kind.map_err(refuse)?);
         if settings.is_template
             && let Some(folder) = data_folder_of(&name, settings)
         {
