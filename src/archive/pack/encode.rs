@@ -43,10 +43,9 @@ impl Encoder {
     }
 
     /// Blocks. After the last entry come zeros, which is how an archive ends.
-    pub(super) fn next_block(&mut self, len: usize) -> Result<Bytes, PackError> {
-        let mut block = vec![0; len];
+    pub(super) fn fill(&mut self, block: &mut [u8]) -> Result<(), PackError> {
         let mut filled = 0;
-        while filled < len {
+        while filled < block.len() {
             let room = &mut block[filled..];
             if !self.pending.is_empty() {
                 let count = room.len().min(self.pending.len());
@@ -62,10 +61,17 @@ impl Encoder {
             } else if let Some(entry) = self.entries.next() {
                 self.start(entry)?;
             } else {
+                room.fill(0);
                 break;
             }
         }
-        Ok(block.into())
+        Ok(())
+    }
+
+    /// Blocks.
+    pub(super) fn into_bytes(mut self) -> Result<Bytes, PackError> {
+        let mut archive = vec![0; self.size as usize];
+        self.fill(&mut archive).map(|()| archive.into())
     }
 
     fn start(&mut self, entry: Entry) -> Result<(), PackError> {
@@ -128,8 +134,7 @@ mod tests {
         fs::write(workdir.path().join(name), "12345").unwrap();
         for size in [0, 4, 5, 6] {
             let entry = Entry::new(name, Content::File { source: None, size, executable: false });
-            let mut encoder = Encoder::new(Tree::open(workdir.path(), "").unwrap(), vec![vec![entry]]);
-            let result = encoder.next_block(encoder.size() as usize);
+            let result = Encoder::new(Tree::open(workdir.path(), "").unwrap(), vec![vec![entry]]).into_bytes();
             assert_eq!(matches!(result, Err(PackError::Changed { path }) if path == name), size != 5, "{size}");
         }
     }

@@ -25,7 +25,7 @@ use super::{DATA_FOLDER, DEFAULT_MAX_ENTRIES, Notice};
 use crate::{
     error::Error,
     protocol::{Indexer, Layout, Split, UploadType},
-    runtime::{Lane, offload},
+    runtime::{Buffers, Lane, offload},
     upload::{READ_SIZE, Upload, UploadOptions, index},
 };
 
@@ -162,7 +162,7 @@ impl Packer {
     /// Dropping the future stops the work, and leaves nothing behind.
     pub async fn pack_template(self, workdir: impl AsRef<Path>) -> Result<PackedTemplate, PackError> {
         let Plan { encoder, report } = self.plan(workdir.as_ref(), template::plan).await?;
-        let encode = || encoder.map(|mut encoder| encoder.next_block(encoder.size() as usize)).transpose();
+        let encode = || encoder.map(Encoder::into_bytes).transpose();
         let archive = offload(encode).await.map_err(|halt| PackError::Upload(halt.into()))??;
         Ok(PackedTemplate { archive: archive.unwrap_or_default(), report })
     }
@@ -181,11 +181,16 @@ impl Packer {
     async fn upload(self, encoder: Encoder) -> Result<Upload, Error> {
         let size = encoder.size();
         self.split.check_size(size)?;
-        let lane = Lane::new(encoder);
+        let lane = Lane::new((encoder, Buffers::shared()));
         let blocks = stream::iter((0..size).step_by(READ_SIZE))
             .map(move |offset| {
                 let len = (size - offset).min(READ_SIZE as u64) as usize;
-                lane.submit(move |encoder| encoder.next_block(len).map_err(wrapped))
+                lane.submit(move |(encoder, buffers)| {
+                    let mut block = buffers.take(len);
+                    encoder.fill(block.room(len)).map_err(wrapped)?;
+                    block.advance(len);
+                    Ok(buffers.lend(block))
+                })
             })
             .buffered(2);
         if let Some(folder) = self.spool_dir {
