@@ -125,6 +125,19 @@ async fn what_was_sent_arrives_after_every_handle_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_side_that_hangs_up_still_takes_the_peers_last_answers_but_not_for_ever() {
+    let (near, (mut sink, stream)) = pair(&Limits::default());
+    drop(multiplex(near.0, near.1, Role::Client));
+    assert_eq!(stream.count().await, 1);
+    for _ in 0..50 {
+        sleep(SECOND).await;
+        sink.send(text("late")).await.unwrap();
+    }
+    sleep(11 * SECOND).await;
+    assert!(sink.send(text("too late")).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
 async fn closing_a_sink_leaves_the_way_back_open() {
     let (client, server) = session(ChannelOptions::new());
     let (mut near, mut far) = (client.open().await.unwrap(), server.accept().await.unwrap());

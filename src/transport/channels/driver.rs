@@ -63,7 +63,7 @@ impl Driver {
                     last_words.start();
                     if duplex.is_drained() {
                         if std::mem::replace(&mut is_closing, true) {
-                            return Ok(());
+                            break;
                         }
                         duplex.queue_close();
                     }
@@ -106,6 +106,10 @@ impl Driver {
                 lock(&self.shared).crawled(moved);
             }
         }
+        // A socket that is dropped while the peer still answers is reset, and loses what it had yet to send.
+        let peers_end = async { while let Ok(Traffic::Received(_) | Traffic::Drained) = duplex.next().await {} };
+        let _ = timeout(STALL_TIMEOUT, peers_end).await;
+        Ok(())
     }
 }
 

@@ -114,7 +114,7 @@ impl ChannelOptions {
     }
 
     /// Spawns a task that drives the session. It closes the sink once every [`Channels`] handle and
-    /// every channel is dropped.
+    /// every channel is dropped, and ends when the peer has hung up too, or after a minute.
     ///
     /// # Panics
     ///
