@@ -46,14 +46,8 @@ pub(crate) fn available() -> Vec<Kernel> {
 
 #[cfg(all(target_arch = "x86_64", feature = "kernels"))]
 fn rank(avx512: Option<Kernel>, sha: Option<[Kernel; 2]>, avx2: Option<Kernel>) -> Vec<Kernel> {
-    // Beside SHA instructions, AVX-512 wins only when nearly full, and AVX2 never does.
-    let (avx512, avx2) = match sha {
-        Some(_) => (
-            avx512.map(|kernel| Kernel { fewest: 13, ..kernel }),
-            avx2.map(|kernel| Kernel { fewest: usize::MAX, ..kernel }),
-        ),
-        None => (avx512, avx2),
-    };
+    // Beside SHA instructions, AVX-512 wins only when nearly full, and they leave too little for AVX2.
+    let avx512 = avx512.map(|kernel| if sha.is_some() { Kernel { fewest: 13, ..kernel } } else { kernel });
     avx512.into_iter().chain(sha.into_iter().flatten()).chain(avx2).collect()
 }
 
@@ -171,6 +165,7 @@ mod tests {
         assert_eq!(widths(&rank(None, sha, avx2), 16), [4]);
         assert_eq!([widths(&rank(None, None, avx2), 11), widths(&rank(None, None, avx2), 10)], [&[8][..], &[8, 1]]);
         assert_eq!(widths(&rank(avx512, None, avx2), 5), [16]);
+        assert_eq!(widths(&[mark::<8>(3).forced()], 1), [8]);
         let has = |name| available().iter().any(|kernel| kernel.name == name);
         assert_eq!(
             [has("sha x4"), has("avx2"), has("avx512")],

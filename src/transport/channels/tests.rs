@@ -69,12 +69,21 @@ fn a_frame_may_begin_only_within_the_window() {
     let mut inbound = Inbound::default();
     [999, 5000].into_iter().for_each(|cost| inbound.push(costing(cost), 1000));
     assert_eq!([(); 3].map(|()| inbound.pop(1000)), [Some(costing(999)), Some(costing(5000)), None]);
-    [700, 299, 300].into_iter().for_each(|cost| inbound.push(costing(cost), 1000));
-    assert_eq!([(); 3].map(|()| inbound.pop(1000)), [700, 299, 300].map(|cost| Some(costing(cost))));
     [1000, 300].into_iter().for_each(|cost| inbound.push(costing(cost), 1000));
     assert_eq!([(); 2].map(|()| inbound.pop(1000)), [Some(costing(1000)), None]);
     inbound.push(costing(300), 1000);
     assert!(inbound.overrun && inbound.pop(1000).is_none());
+}
+
+#[test]
+fn a_consumed_frame_frees_exactly_its_cost() {
+    for (cost, overruns) in [(399, false), (400, true)] {
+        let mut inbound = Inbound::default();
+        [300, 600].into_iter().for_each(|cost| inbound.push(costing(cost), 1000));
+        inbound.pop(1000);
+        [cost, 300].into_iter().for_each(|cost| inbound.push(costing(cost), 1000));
+        assert_eq!(inbound.overrun, overruns);
+    }
 }
 
 #[test]
