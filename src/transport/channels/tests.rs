@@ -249,6 +249,14 @@ fn a_round_has_every_small_frame_and_then_one_large_one() {
 }
 
 #[test]
+fn a_channel_has_one_turn_in_a_round_however_often_it_changed() {
+    let mut table = greeted(false);
+    table.open().unwrap();
+    table.update(1, |channel| channel.outbound.push(costing(300)));
+    assert_eq!([(); 2].map(|()| table.next_round()), [[signal(1, Signal::Open)], [costing(300)]]);
+}
+
+#[test]
 fn whatever_changes_a_channel_wakes_it() {
     let mut table = with_channels(1);
     table.update(1, |channel| channel.outbound.push(costing(300)));
