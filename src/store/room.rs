@@ -170,13 +170,14 @@ mod tests {
     fn a_partial_counts_by_whose_it_is_and_whether_it_is_live() {
         let folder = tempfile::tempdir().unwrap();
         let partial = |name, size, id, len| partial(folder.path(), name, size, id, len);
-        let _own_rival_and_other = [partial(0, 100, 1, 1), partial(0, 100, 2, 2), partial(1, 200, 3, 3)];
+        let _own_and_other = [partial(0, 100, 1, 1), partial(1, 200, 3, 3)];
+        let _rivals = [partial(0, 100, 2, 2), partial(0, 100, 9, 4)];
         let _stored_and_whole_or_not = [partial(2, 40, 4, 40), partial(2, 40, 5, 39)];
         for idle in [partial(0, 100, 6, 6), partial(3, 8, 7, 8), partial(4, 9, 8, 7)] {
             system::release(&idle);
         }
         let taken = taken(folder.path(), &ledger(&[(2, 40)]));
-        assert_eq!((taken.by_rivals, taken.by_live, taken.by_idle), (100, 240, 15));
+        assert_eq!((taken.by_rivals, taken.by_live, taken.by_idle), (200, 240, 15));
         assert_eq!(taken.idle.iter().map(|partial| partial.len).collect::<Vec<_>>(), [7, 8]);
     }
 

@@ -77,6 +77,13 @@ fn cuts_signatures_and_runs_are_those_of_the_vectors() {
 }
 
 #[test]
+fn a_chunk_has_from_half_to_four_times_the_average() {
+    let lens = cuts(11, &[noise(0, 8 << 20), vec![0; 20_000]].concat(), 1 << 20);
+    let whole = lens[..lens.len() - 1].iter();
+    assert_eq!((whole.clone().min(), whole.max()), (Some(&1024), Some(&8192)));
+}
+
+#[test]
 fn any_edit_is_rebuilt_from_little_more_than_itself_at_any_piece_size() {
     let mut random = fastrand::Rng::with_seed(1);
     for seed in 0..40 {

@@ -76,3 +76,27 @@ fn only_a_lowercase_digest_in_its_own_shard_is_a_payload() {
     write(&folder, 1, 10);
     assert_eq!(names(folder.entries().unwrap()), [1, 0xab]);
 }
+
+#[test]
+fn a_shard_that_another_tool_removed_is_forgotten_at_once() {
+    let (root, folder, mut ledger) = holding(&[1, 2]);
+    fs::remove_dir_all(root.path().join("v1/sha256/01")).unwrap();
+    folder.update(&mut ledger).unwrap();
+    assert_eq!(ledger.total(), 10);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_copy_under_an_uppercase_name_is_not_counted_again() {
+    let (root, folder, _) = holding(&[0xab]);
+    fs::write(root.path().join("v1/sha256/ab").join("AB".repeat(32)), "stray").unwrap();
+    assert_eq!(names(folder.entries().unwrap()), [0xab]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_shard_that_cannot_be_read_is_an_error_that_names_it() {
+    let (root, folder, _) = holding(&[1]);
+    std::os::unix::fs::symlink("02", root.path().join("v1/sha256/02")).unwrap();
+    assert!(folder.entries().unwrap_err().to_string().contains("v1/sha256/02"));
+}
