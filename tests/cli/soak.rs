@@ -88,7 +88,9 @@ fn what_was_acknowledged_stays_whole_and_nothing_leaks() {
         (tempfile::tempdir().unwrap(), Mutex::default(), fastrand::Rng::with_seed(0));
     let (folder, acknowledged) = (folder.path(), &acknowledged);
     let start = |name| {
-        let server = Running(hashfirst(folder, &format!("{SERVE} unix:{name}")).stderr(Stdio::null()).spawn().unwrap());
+        let mut command = hashfirst(folder, &format!("{SERVE} unix:{name}"));
+        // Otherwise glibc keeps freed blocks for each thread, and a leak could hide among them.
+        let server = Running(command.env("MALLOC_MMAP_THRESHOLD_", "131072").stderr(Stdio::null()).spawn().unwrap());
         wait_until(|| std::os::unix::net::UnixStream::connect(folder.join(name)).is_ok());
         server
     };
@@ -117,6 +119,6 @@ fn what_was_acknowledged_stays_whole_and_nothing_leaks() {
         .map(|line| line[..64].to_owned())
         .collect();
     assert!((1..=20).contains(&kept.len()) && kept.contains(&acknowledged.lock().unwrap().last().unwrap().to_string()));
-    // The first phase warms the allocator and the pool of buffers, which a short run does not finish.
-    assert!(marks[4].1 == marks[0].1 && marks[4].0 < marks[0].0 + (64 << 10), "{marks:?}");
+    // A short run's first phase does not reach all of the code, nor start every thread.
+    assert!(marks[4].1 == marks[0].1 && marks[4].0 < marks[0].0 + (16 << 10), "{marks:?}");
 }
