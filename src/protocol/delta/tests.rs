@@ -99,6 +99,20 @@ fn any_edit_is_rebuilt_from_little_more_than_itself_at_any_piece_size() {
 }
 
 #[test]
+fn a_match_that_starts_with_a_piece_leaves_no_trace_in_the_one_before() {
+    // Zeros are cut at the longest chunk, which here is one piece.
+    let base = noise(0, 8192);
+    let runs = runs(Signing::plan(8192, 16384, 0).0, &base, &[&[0; 8192], &base[..]].concat(), 8192);
+    assert!(runs[0] == [&b"\x80\x40"[..], &[0; 8192], b"\x00"].concat());
+    assert_eq!(runs[1..], [b"\x00\x80\x40\x00\x00"]);
+}
+
+#[test]
+fn the_bound_on_runs_is_that_of_the_protocol() {
+    assert_eq!([1, 64, 1 << 20].map(Chunks::max_runs_len), [65, 130, 1_081_408]);
+}
+
+#[test]
 fn the_plan_bounds_the_signatures_by_the_base_and_by_the_payload() {
     let plan = |base_size, size| {
         let (signing, used) = Signing::plan(base_size, size, 0);
