@@ -45,12 +45,14 @@ async fn simulate(seed: u64) -> (bool, bool) {
     let channels = (seed % 3 == 2).then(|| ChannelOptions::new().window(random.u64(..20 * PIECE as u64)));
     let hides_stream = random.u8(..4) == 0;
     let (rarity, out, data) = (random.u32(8..200), scene.out.clone(), scene.data.clone());
-    let is_whole = move || fs::read(&out).is_ok_and(|bytes| bytes == data || bytes == older);
+    let is_whole = move || fs::read(&out).map(|bytes| bytes == data || bytes == older);
+    // Windows may need two renames to replace an open file, and between them the name is free.
+    let is_between_renames = |error: std::io::Error| cfg!(windows) && error.kind() == std::io::ErrorKind::NotFound;
     // The rule runs in a task of its own, whose panic nobody would see.
     let (still_whole, stayed_whole) = (is_whole.clone(), Arc::new(AtomicBool::new(true)));
     let verdict = stayed_whole.clone();
     let mut host = Host::new(receiver, &scene.out, move |passing| {
-        verdict.fetch_and(passing.to_receiver || still_whole(), SeqCst);
+        verdict.fetch_and(passing.to_receiver || still_whole().unwrap_or_else(is_between_renames), SeqCst);
         match random.u32(..rarity) {
             0 => Fate::Cut,
             1 => Fate::Silence,
@@ -69,7 +71,7 @@ async fn simulate(seed: u64) -> (bool, bool) {
     let has_payload = || fs::read(&scene.out).unwrap() == scene.data;
     assert!(sent.is_err() || has_payload(), "a receipt without the payload");
     let received = host.finish().await;
-    assert!(is_whole() && stayed_whole.load(SeqCst), "wrong bytes were published");
+    assert!(is_whole().unwrap() && stayed_whole.load(SeqCst), "wrong bytes were published");
     assert_eq!(received.iter().any(Result::is_ok), has_payload());
     (sent.is_ok(), sent.is_ok_and(|outcome| outcome.resumed_from() > 0))
 }
