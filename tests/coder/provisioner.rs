@@ -219,7 +219,9 @@ async fn a_connection_serves_on_after_an_unknown_rpc_and_a_refusal_but_not_after
     let server = tokio::spawn(async { Server::new().serve_connection(far, Echo::default).await });
     let mut connection = drpc::Connection::new(near);
     let large = field(4, vec![0; MIB]);
-    for (rpc, words) in [("/other", "unknown RPC /other"), (drpc::SESSION, "expected init")] {
+    for (rpc, words) in
+        [("/\x1b[2J", "unknown RPC / [2J"), ("/other", "unknown RPC /other"), (drpc::SESSION, "expected init")]
+    {
         let mut call = connection.invoke(rpc).unwrap();
         let (sink, stream) = call.halves();
         assert_fails(Session::open(sink, stream, Config::new()).request(large.clone(), drop, never()).await, words);
@@ -230,7 +232,7 @@ async fn a_connection_serves_on_after_an_unknown_rpc_and_a_refusal_but_not_after
     let done = Session::open(sink, stream, Config::new()).init(Init::new("fail"), drop, never()).await;
     assert_eq!(done.unwrap().error(), Some("no such module"));
     drop(call);
-    assert_fails(server.await.unwrap(), "unknown RPC");
+    assert_fails(server.await.unwrap(), "unknown RPC / [2J");
     assert_fails(connection.invoke(drpc::SESSION), "aborted");
 }
 
